@@ -1,25 +1,30 @@
 """Removes old objects from the cache, and removes the bundles of old runs or only their content.
 
-Runs that are still needed as baselines are kept.
+The texts that labels quote from those runs are removed too. Runs that are still needed as baselines are kept.
 """
 
 import re
 from collections.abc import Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence import baselines, tombstones
 from sevenlink.evidence.chain import recorded_attempts
+from sevenlink.records.record import Record
 from sevenlink.retention.removal import (
+    LABEL_FOLDERS,
     THREADS,
+    LabelFiles,
     Order,
     Removal,
     Report,
     StoredRun,
     carry_out_all,
-    expire_texts,
     plan_removal,
     report,
     stored_runs,
@@ -28,6 +33,8 @@ from sevenlink.runs import last_allowed
 from sevenlink.store import register
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.vocabulary import Status
+
+_TEXTS = ("input", "expected", "context", "output", "note", "reason")
 
 
 class Pruned(NamedTuple):
@@ -121,7 +128,7 @@ def expire(
     made.other_files |= {"cache": pruned.objects} if pruned.objects else {}
     gone = removed | {run.id for run in runs if run.tombstones and run.started < before}
     if gone and not keep_labels:
-        expire_texts(store, gone, order.sign_key, made)
+        _expire_texts(store, gone, order.sign_key, made)
     return made
 
 
@@ -157,3 +164,40 @@ def needed_by_baselines(store: Store) -> dict[str, str]:
                 needed[entry.id] = "the next run would use it under `baseline: latest`"
     named = {(each.name, each.suite and slug(each.suite)): each.run_id for each in baselines.log(store)}
     return needed | {run_id: f"it is the baseline {name}" for (name, _), run_id in named.items()}
+
+
+def _expire_texts(store: Store, run_ids: Set[str], sign_key: str | None, made: Report) -> None:
+    """Remove the texts that labels and validations quote from these runs, such as inputs, outputs and notes.
+
+    The labels and verdicts themselves stay, and are still found by the digest of their output. The files are counted in
+    `made`, which also gets those that are damaged or cannot be signed again. Nothing is changed unless
+    `made.is_done` is true.
+    """
+    files, contents = LabelFiles(store, sign_key), set[str]()
+    for folder in LABEL_FOLDERS:  # labels come first, since only they name the run of a content
+        for path in (f"{folder}/{name}" for name in store.sizes(folder) if name.endswith(".parquet")):
+            record = Record(store.fetch(path))
+            if record.sha256 not in path:
+                made.unresolved.append(f"{store.url(path)} is damaged, so it was left as it is.")
+                continue
+            table = record.table()
+            column, wanted = ("run_id", run_ids) if folder == "labels" else ("content", contents)
+            is_expired = pc.is_in(table[column], pa.array(wanted, pa.string()))
+            expired = table.filter(is_expired)
+            contents.update(expired["content"].to_pylist())
+            quoting = [name for name in _TEXTS if name in table.column_names and expired[name].drop_null()]
+            obstacle = files.obstacle(path) if quoting else None
+            if obstacle:
+                made.unresolved.append(obstacle)
+            elif quoting:
+                made.other_files[folder] = made.other_files.get(folder, 0) + 1
+                if made.is_done:
+                    files.replace(path, _blanked(table, quoting, is_expired))
+    if "labels" in made.other_files:
+        made.notes.append("A judge cannot be checked again on labels without text. Label a new sample.")
+
+
+def _blanked(table: Any, columns: list[str], rows: Any) -> Any:
+    for name in columns:
+        table = table.set_column(table.column_names.index(name), name, pc.if_else(rows, None, table[name]))
+    return table

@@ -1,11 +1,11 @@
-"""Plans, carries out and reports the removal of bundles or their content, and of the text that labels quote.
+"""Plans, carries out and reports the removal of stored evidence, for both `expire` and `erase`.
 
 A record of the removal (the tombstone) is written first, so that an interrupted removal can be resumed.
 """
 
 import re
 import time
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,8 +13,6 @@ from datetime import datetime
 from io import BytesIO
 from typing import Any, Literal, NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import ValidationError
 
 from sevenlink.core.values import count, timestamp
@@ -23,7 +21,7 @@ from sevenlink.evidence import tombstones
 from sevenlink.evidence.chain import History, history_in, recorded_attempts
 from sevenlink.evidence.findings import Attempt
 from sevenlink.evidence.recorded import bundle_at, require_recorded
-from sevenlink.evidence.redacted_copy import Withheld, files_without_content, has_redacted_copy
+from sevenlink.evidence.redacted_copy import files_without_content, has_redacted_copy
 from sevenlink.evidence.tombstones import Removed, Tombstone
 from sevenlink.evidence.trust import trusting
 from sevenlink.records.record import Record
@@ -42,8 +40,6 @@ _CARRIED = ("bundle_sha256", "trend", "awaited", "schedule", "machine", "pid")
 _UNREADABLE = (EvidenceError, FileNotFoundError, ValidationError, LookupError, TypeError)
 
 LABEL_FOLDERS = ("labels", "validations")
-
-_TEXTS = ("input", "expected", "context", "output", "note", "reason")
 
 
 class Order(NamedTuple):
@@ -91,7 +87,7 @@ class StoredRun:
         The result is None if the bundle has no intact redacted copy.
         """
         with suppress(EvidenceError):
-            bundle = Withheld(f"{self.store.location}/{self.path}")
+            bundle = bundle_at(self.store, self.path, is_withheld=True)
             if has_redacted_copy(bundle):
                 bundle.check()
                 return files_without_content(bundle)
@@ -285,40 +281,3 @@ class LabelFiles:
             writer.write(f"{path.rsplit('.', 2)[0]}.{rest.sha256}.parquet", rest.open())
         for each in (path, *self._seals.get(path, ())):
             self._store.delete(each)
-
-
-def expire_texts(store: Store, run_ids: Set[str], sign_key: str | None, report: Report) -> None:
-    """Remove the texts that labels and validations quote from these runs, such as inputs, outputs and notes.
-
-    The labels and verdicts themselves stay, and are still found by the digest of their output. The files are counted in
-    `report`, which also gets those that are damaged or cannot be signed again. Nothing is changed unless
-    `report.is_done` is true.
-    """
-    files, contents = LabelFiles(store, sign_key), set[str]()
-    for folder in LABEL_FOLDERS:  # labels come first, since only they name the run of a content
-        for path in (f"{folder}/{name}" for name in store.sizes(folder) if name.endswith(".parquet")):
-            record = Record(store.fetch(path))
-            if record.sha256 not in path:
-                report.unresolved.append(f"{store.url(path)} is damaged, so it was left as it is.")
-                continue
-            table = record.table()
-            column, wanted = ("run_id", run_ids) if folder == "labels" else ("content", contents)
-            is_expired = pc.is_in(table[column], pa.array(wanted, pa.string()))
-            expired = table.filter(is_expired)
-            contents.update(expired["content"].to_pylist())
-            quoting = [name for name in _TEXTS if name in table.column_names and expired[name].drop_null()]
-            obstacle = files.obstacle(path) if quoting else None
-            if obstacle:
-                report.unresolved.append(obstacle)
-            elif quoting:
-                report.other_files[folder] = report.other_files.get(folder, 0) + 1
-                if report.is_done:
-                    files.replace(path, _blanked(table, quoting, is_expired))
-    if "labels" in report.other_files:
-        report.notes.append("A judge cannot be checked again on labels without text. Label a new sample.")
-
-
-def _blanked(table: Any, columns: list[str], rows: Any) -> Any:
-    for name in columns:
-        table = table.set_column(table.column_names.index(name), name, pc.if_else(rows, None, table[name]))
-    return table

@@ -7,7 +7,6 @@ cache also holds the times before which cached calls are stale.
 import json
 import os
 from collections.abc import Callable, Container, Iterator, Set
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +33,7 @@ _text, _int, _float = pa.string(), pa.int64(), pa.float64()
 _TYPES = (_text, _float, pa.bool_(), _text, _int, _int, _float, _text, _text, _int, _float, _int, _text, _text)
 SEGMENT = pa.schema([("key", pa.binary(16)), *zip(Row._fields, _TYPES, strict=True)])
 _DAMAGED = "Some cached calls were damaged, so they are made again where they are needed."
+_DAMAGED_REPLIES = "Some stored replies were damaged, so those model calls are made again."
 _ONLY_IF_USED = ("cost", "details", "model_calls")  # a segment leaves out these columns if they are empty
 
 
@@ -46,6 +46,27 @@ def to_parquet(table: Any) -> bytes:
     short = [name for name in table.column_names if name != "key" and table[name].nbytes < _LONG * len(table)]
     pq.write_table(table, sink, compression="zstd", write_statistics=False, use_dictionary=short)
     return bytes(sink.getvalue())
+
+
+def _write_table(store: Store, folder: str, run_id: str, table: Any) -> None:
+    """Store a table in a new Parquet file, which is named by the time, the run and a checksum of its content."""
+    content = to_parquet(table)
+    store.write(f"{folder}/{stamp()}-{run_id}.{checksum(content)}.parquet", content)
+
+
+def _read_intact(store: Store, folder: str, name: str, on_damage: Callable[[], None]) -> bytes | None:
+    """Return the bytes of a file that `_write_table` stored, or None if the file was pruned or is damaged.
+
+    `on_damage` is called if the content does not match the checksum in the file's name.
+    """
+    try:
+        content = store.read(f"{folder}/{name}")
+    except FileNotFoundError:
+        return None
+    if checksum(content) not in name:
+        on_damage()
+        return None
+    return content
 
 
 def declare_stale_before(store: Store, scope: str, moment: float, run_id: str) -> None:
@@ -128,18 +149,12 @@ class Segments:
             table = to_table(SEGMENT, [row for at, row in enumerate(rows) if at not in secret])
         if len(table):
             table = table.drop_columns([name for name in _ONLY_IF_USED if table[name].null_count == len(table)])
-            content = to_parquet(table.replace_schema_metadata({"footprint": self._footprint_name}))
-            self._store.write(f"{self._folder}/{stamp()}-{run_id}.{checksum(content)}.parquet", content)
+            table = table.replace_schema_metadata({"footprint": self._footprint_name})
+            _write_table(self._store, self._folder, run_id, table)
 
     def read(self, name: str) -> Segment | None:
-        try:
-            content = self._store.read(f"{self._folder}/{name}")
-        except FileNotFoundError:  # pruned
-            return None
-        if checksum(content) not in name:
-            self._warn(_DAMAGED)
-            return None
-        return Segment(name, content)
+        content = _read_intact(self._store, self._folder, name, lambda: self._warn(_DAMAGED))
+        return None if content is None else Segment(name, content)
 
     def newest_first(self, since: float, made_by: str | None, seen: set[str]) -> Iterator[Segment]:
         """Yield the segments written since a time, newest first, and only those of the run `made_by` if it is given.
@@ -198,8 +213,8 @@ class Replies:
         """
         public = [each for each in replies if not any(map(holds_secret, (each.body, each.headers, each.said or "")))]
         for start in range(0, len(public), _REPLIES_IN_A_FILE):
-            content = to_parquet(to_table(_REPLY_SCHEMA, public[start : start + _REPLIES_IN_A_FILE]))
-            self._store.write(f"{self._folder}/{stamp()}-{run_id}.{checksum(content)}.parquet", content)
+            table = to_table(_REPLY_SCHEMA, public[start : start + _REPLIES_IN_A_FILE])
+            _write_table(self._store, self._folder, run_id, table)
 
     def names_since(self, moment: float) -> list[str]:
         """Return the names of the files that were written since `moment`, newest first."""
@@ -210,13 +225,11 @@ class Replies:
 
         A damaged file yields nothing and gives a warning, and a pruned file yields nothing.
         """
-        with suppress(FileNotFoundError):  # pruned
-            content = self._store.read(f"{self._folder}/{name}")
-            if checksum(content) not in name:
-                self._warn("Some stored replies were damaged, so those model calls are made again.")
-                return
-            file = pq.ParquetFile(pa.BufferReader(content))
-            wanted = [case in cases for case in file.read(["case"], use_threads=False)["case"].to_pylist()]
-            if any(wanted):
-                rows = to_rows(file.read(use_threads=False).filter(wanted))
-                yield from map(StoredReply._make, reversed(list(rows)))
+        content = _read_intact(self._store, self._folder, name, lambda: self._warn(_DAMAGED_REPLIES))
+        if content is None:
+            return
+        file = pq.ParquetFile(pa.BufferReader(content))
+        wanted = [case in cases for case in file.read(["case"], use_threads=False)["case"].to_pylist()]
+        if any(wanted):
+            rows = to_rows(file.read(use_threads=False).filter(wanted))
+            yield from map(StoredReply._make, reversed(list(rows)))
