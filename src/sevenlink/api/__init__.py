@@ -15,7 +15,7 @@ _FUNCTIONS = {
     "deciding": ["baseline_log", "compare", "import_results", "set_baseline", "signoff"],
     "deployments": ["deploy", "serve", "trigger"],
     "diagnosis": ["diagnose", "diagnose_under"],
-    "evidence": ["audit", "erase", "expire", "prune", "verify"],
+    "evidence": ["audit", "erase", "expire", "keygen", "prune", "verify"],
     "exports": ["export", "export_cases", "export_runs", "html_report"],
     "releases": ["gate", "release"],
     "labels": [
@@ -33,7 +33,6 @@ _FUNCTIONS = {
     "listing": ["find_run", "list_runs", "status", "suite_history"],
     "rankings": ["rank", "rank_complete", "sweep"],
     "running": ["plan", "run", "run_suite", "try_cases"],
-    "starting": ["example_names", "keygen", "suite_schema", "write_example"],
     "stored_runs": [
         "bundle_contents",
         "case_details",
@@ -53,7 +52,7 @@ if TYPE_CHECKING:
     from sevenlink.api.deciding import baseline_log, compare, import_results, set_baseline, signoff
     from sevenlink.api.deployments import deploy, serve, trigger
     from sevenlink.api.diagnosis import diagnose, diagnose_under
-    from sevenlink.api.evidence import audit, erase, expire, prune, verify
+    from sevenlink.api.evidence import audit, erase, expire, keygen, prune, verify
     from sevenlink.api.exports import export, export_cases, export_runs, html_report
     from sevenlink.api.labels import (
         check_signing,
@@ -71,7 +70,6 @@ if TYPE_CHECKING:
     from sevenlink.api.rankings import rank, rank_complete, sweep
     from sevenlink.api.releases import gate, release
     from sevenlink.api.running import plan, run, run_suite, try_cases
-    from sevenlink.api.starting import example_names, keygen, suite_schema, write_example
     from sevenlink.api.stored_runs import (
         bundle_contents,
         case_details,

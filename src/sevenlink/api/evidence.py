@@ -1,11 +1,11 @@
-"""Look after the evidence in a store: verify it, and remove what is too old or must be erased."""
+"""Look after the evidence in a store: make keys to sign it, verify it, and remove what is too old or must be erased."""
 
 import time
 
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import seconds, storable
 from sevenlink.errors import ConfigError, nearest
-from sevenlink.evidence.keys import signing_key
+from sevenlink.evidence.keys import generate, signing_key
 from sevenlink.evidence.signoffs import LONGEST
 from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.retention import expiry
@@ -18,6 +18,11 @@ from sevenlink.verify import audit as checks
 from sevenlink.verify.release import is_release, verify_release
 
 _SHORTEST_TEXT = 3
+
+
+def keygen(prefix: str) -> dict[str, str]:
+    """Write a new pair of signing keys to PREFIX.key and PREFIX.pub, and return their paths and the key's id."""
+    return generate(prefix)
 
 
 def verify(

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from itertools import takewhile
 from pathlib import Path
 
 from sevenlink import api
@@ -17,6 +18,9 @@ from sevenlink.cli.command import (
 )
 from sevenlink.cli.result_files import add_no_content
 from sevenlink.core.values import count
+from sevenlink.errors import ConfigError, nearest
+
+_EXAMPLES = Path(__file__).parents[2] / "suites"
 
 
 def register_init(commands: Commands) -> None:
@@ -26,15 +30,43 @@ def register_init(commands: Commands) -> None:
         "--example",
         metavar="NAME",
         default="support",
-        help=f"one of {', '.join(api.example_names())} (default: support)",
+        help=f"one of {', '.join(_example_names())} (default: support)",
     )
 
 
 def init(arguments: Arguments) -> Outcome:
     """write an example suite, and say how to run it"""
-    files, about, command = api.write_example(arguments.example, Path(arguments.folder))
+    files, about, command = _write_example(arguments.example, Path(arguments.folder))
     lines = [*(f"Wrote {path}" for path in files), "", *about, "", f"Next: {shlex.join(command)}"]
     return Outcome({"files": list(map(str, files))}, lines)
+
+
+def _example_names() -> list[str]:
+    return sorted(suite.parent.name for suite in _EXAMPLES.glob("*/suite.yaml"))
+
+
+def _write_example(name: str, folder: Path) -> tuple[list[Path], list[str], list[str]]:
+    """Copy an example suite into a folder.
+
+    Return the files written, the suite's opening comment, and the command that runs it.
+    """
+    if name not in (examples := _example_names()):
+        raise ConfigError("no_such_example", f"there is no example {name!r}. {nearest(name, examples)}")
+    files = {folder / file.name: file for file in sorted((_EXAMPLES / name).iterdir()) if file.is_file()}
+    if taken := [str(path) for path in files if path.exists()]:
+        raise ConfigError("file_exists", f"init would overwrite {', '.join(taken)}. Give it another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, source in files.items():
+            path.write_bytes(source.read_bytes())
+    except OSError as error:
+        raise ConfigError("cannot_write", f"cannot write to {folder}: {error.strerror}") from None
+    suite = folder / "suite.yaml"
+    about = [line[2:] for line in takewhile(lambda line: line.startswith("# "), suite.read_text("utf-8").splitlines())]
+    command = ["sevenlink", "run", str(suite)]
+    if (stand_in := folder / "stand_in.py") in files:
+        command = ["python", str(stand_in), *command]
+    return list(files), about, command
 
 
 def register_schema(commands: Commands) -> None:
@@ -43,7 +75,9 @@ def register_schema(commands: Commands) -> None:
 
 def schema(_: Arguments) -> Outcome:
     """print the JSON Schema of suite files, for editors"""
-    document = api.suite_schema()
+    from sevenlink.suite.models import Suite
+
+    document = {"$schema": "https://json-schema.org/draft/2020-12/schema", **Suite.model_json_schema()}
     return Outcome(document, json.dumps(document, indent=2).splitlines())
 
 
