@@ -92,7 +92,7 @@ def register_plan(commands: Commands) -> None:
 
 def plan(arguments: Arguments) -> Outcome:
     """say what a run would do, why, and what it could decide; call nothing"""
-    from sevenlink.report.text.summary import plan_lines
+    from sevenlink.report.text.listings import plan_lines
 
     found = api.plan(
         arguments.suite,

@@ -1,9 +1,9 @@
-"""Renders listings for a terminal: runs, sign-offs, suites' status and history, baseline moves and deployments."""
+"""Renders listings for a terminal: runs, sign-offs, suites' status and history, baseline moves, deployments, plans."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.core.values import clip, show_estimate, timespan, titled, to_the_minute
+from sevenlink.core.values import clip, count, show_estimate, timespan, titled, to_the_minute
 from sevenlink.report.text.screen import columns, note_lines, wrap
 from sevenlink.vocabulary import COUNTS, Status, better_or_worse
 
@@ -169,7 +169,7 @@ def _metric(name: str, points: list[Point]) -> Iterator[list[str]]:
     for point in points:
         metric, change = (next((m for m in point[key] if m["id"] == name), None) for key in ("metrics", "comparisons"))
         if metric:
-            counts = "/".join(str(metric[count]) for count in COUNTS)
+            counts = "/".join(str(metric[each]) for each in COUNTS)
             yield [point["run_id"], _figures(metric), counts, _figures(change) + _direction(change) if change else ""]
 
 
@@ -219,3 +219,34 @@ def deployment_lines(described: list[dict[str, Any]]) -> list[str]:
         lines += [f"  Note: its {name} was {value}, which this replaces." for name, value in each["replaces"].items()]
     store = described[0]["parameters"].get("store", "the one in each worker's SEVENLINK_STORE")
     return [*lines, f"The store is {store}"]
+
+
+# The plan of a run: the links that would run, and the calls that they would make.
+
+
+def plan_lines(plan: dict[str, Any]) -> list[str]:
+    lines = [f"{titled(plan['suite'], plan['variant'])}  {count(plan['cases'], 'case')}", ""]
+    for link in plan["links"]:
+        why = "; ".join(link["why"][:6]) + (f"; and {len(link['why']) - 6} more" if len(link["why"]) > 6 else "")
+        lines += wrap("cached" if link["cached"] else f"would run: {why}", link["link"].ljust(11))
+    system, evaluators = plan["calls"]["system"], plan["calls"]["evaluators"]
+    bound = "up to " if system["made"] else ""
+    calls = (
+        f"{system['made']:,} to the system ({system['reused']:,} reused), {bound}{evaluators['made']:,} to evaluators"
+    )
+    if any(plan["baseline_calls"].values()):
+        calls += "; for the baseline, {system:,} to its system and up to {evaluators:,} to evaluators".format(
+            **plan["baseline_calls"]
+        )
+    if plan["rounds"] and (system["made"] or any(plan["baseline_calls"].values())):
+        calls += f", if the run takes all {plan['rounds']:,} rounds"
+    lines += ["", *(wrap(plan["baseline"], "Baseline: ") if plan["baseline"] else ()), *wrap(calls, "Calls: ")]
+    estimate = plan["estimate"]
+    if estimate and any(estimate.values()):
+        cost = f" and a cost of {estimate['cost']:.4g}" if estimate["cost"] else ""
+        lines += wrap(
+            f"about {estimate['tokens']:,} tokens{cost}, going by the last run, less what is replayed", "Cost: "
+        )
+    lines += [line for rule in plan["rules"] for line in wrap(rule["text"], f"Rule {rule['rule']}: ", "  ")]
+    lines += note_lines(plan["warnings"])
+    return [*lines, "", *wrap(plan["coverage"])]

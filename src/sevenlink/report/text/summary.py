@@ -1,11 +1,10 @@
-"""Renders a run's summary for an 80-column terminal, and the plan that says what a run would do."""
+"""Renders a run's summary for an 80-column terminal."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from sevenlink.core.values import clip, count, printable, shared_start, show_number, titled
+from sevenlink.core.values import clip, count, printable, shared_start, show_number
 from sevenlink.records.metrics import EACH_CLASS
 from sevenlink.report import words
 from sevenlink.report.text.screen import WIDTH, columns, fit, named_rows, note_lines, wrap
@@ -292,31 +291,3 @@ def account_lines(summary: Summary) -> Iterator[str]:
         yield from wrap(words.tokens(summary), "Tokens: ")
     if summary.bundle:
         yield f"Bundle: {summary.bundle.removeprefix(os.path.join(os.getcwd(), ''))}"
-
-
-def plan_lines(plan: dict[str, Any]) -> list[str]:
-    lines = [f"{titled(plan['suite'], plan['variant'])}  {count(plan['cases'], 'case')}", ""]
-    for link in plan["links"]:
-        why = "; ".join(link["why"][:6]) + (f"; and {len(link['why']) - 6} more" if len(link["why"]) > 6 else "")
-        lines += wrap("cached" if link["cached"] else f"would run: {why}", link["link"].ljust(11))
-    system, evaluators = plan["calls"]["system"], plan["calls"]["evaluators"]
-    bound = "up to " if system["made"] else ""
-    calls = (
-        f"{system['made']:,} to the system ({system['reused']:,} reused), {bound}{evaluators['made']:,} to evaluators"
-    )
-    if any(plan["baseline_calls"].values()):
-        calls += "; for the baseline, {system:,} to its system and up to {evaluators:,} to evaluators".format(
-            **plan["baseline_calls"]
-        )
-    if plan["rounds"] and (system["made"] or any(plan["baseline_calls"].values())):
-        calls += f", if the run takes all {plan['rounds']:,} rounds"
-    lines += ["", *(wrap(plan["baseline"], "Baseline: ") if plan["baseline"] else ()), *wrap(calls, "Calls: ")]
-    estimate = plan["estimate"]
-    if estimate and any(estimate.values()):
-        cost = f" and a cost of {estimate['cost']:.4g}" if estimate["cost"] else ""
-        lines += wrap(
-            f"about {estimate['tokens']:,} tokens{cost}, going by the last run, less what is replayed", "Cost: "
-        )
-    lines += [line for rule in plan["rules"] for line in wrap(rule["text"], f"Rule {rule['rule']}: ", "  ")]
-    lines += note_lines(plan["warnings"])
-    return [*lines, "", *wrap(plan["coverage"])]
