@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from sevenlink.analysis.scores import Scores
 from sevenlink.api.listing import listed_entries
-from sevenlink.api.stored_runs import later_decisions, open_run, stored_run
+from sevenlink.api.stored_runs import later_decisions, open_run, stored_baseline
 from sevenlink.core.values import count, dumps, loads, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError
 from sevenlink.evidence.bundle import Bundle
@@ -138,9 +138,9 @@ def html_report(reference: str, *, store: str | None = None) -> tuple[str, bytes
         return summary.run_id, page(summary, Spec(), {}, {}, [])
     trend = with_signoffs(opened, bundle.document("trend"))
     later, baseline = later_decisions([summary.run_id], store=store), None
-    with suppress(SevenlinkError):  # the baseline may be a file, or gone
-        theirs = stored_run(summary.baseline, store=store) if summary.baseline else None
-        if theirs and theirs.summary.run_id == summary.baseline and not isinstance(bundle, Withheld):
+    with suppress(SevenlinkError):  # the baseline's records may be damaged
+        theirs = stored_baseline(summary, store=store)
+        if theirs and not isinstance(bundle, Withheld):
             baseline = theirs.records("cases", "observe", "transcript") or None
     provenance = bundle.statement()["predicate"]
     html = page(summary, bundle.spec(), bundle.records(), provenance, trend, later=later, baseline=baseline)

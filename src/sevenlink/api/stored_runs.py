@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
+from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError
 from sevenlink.evidence import baselines, recorded, signoffs, tombstones
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
@@ -170,6 +170,16 @@ def stored_run(reference: str, *, store: str | None = None) -> StoredRun:
     if bundle is None or not bundle.has("cases"):
         return StoredRun(opened, summary, bundle, f"It is {summary.status}, and has recorded no cases.")
     return StoredRun(opened, summary, bundle)
+
+
+def stored_baseline(summary: Summary, *, store: str | None = None) -> StoredRun | None:
+    """Open a run's baseline. Return None if it has none, or if the baseline is a file or is no longer in the store."""
+    try:
+        found = stored_run(summary.baseline, store=store) if summary.baseline else None
+    except SevenlinkError:
+        return None
+    # The id must match exactly, so that a file's name is not taken for an id prefix or a baseline's name.
+    return found if found and found.summary.run_id == summary.baseline else None
 
 
 def _removal(store: Store, summary: Summary) -> str:

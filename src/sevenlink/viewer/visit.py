@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from starlette.datastructures import QueryParams
 
 from sevenlink import api
-from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
+from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.records.record import Records
 from sevenlink.report.html.case_index import CaseIndex, Filter
 from sevenlink.summary import Comparison
@@ -131,13 +131,7 @@ class Visit:
         """
         if self.against:
             return api.stored_run(self.against, store=self.store)
-        try:
-            name = self.run.summary.baseline
-            found = api.stored_run(name, store=self.store) if name else None
-        except SevenlinkError:
-            return None
-        # The id must match exactly, so that a file's name is not taken for an id prefix or a baseline's name.
-        return found if found and found.summary.run_id == name else None
+        return api.stored_baseline(self.run.summary, store=self.store)
 
     @contextmanager
     def cases(self) -> Iterator[Cases]:

@@ -8,7 +8,7 @@ from sevenlink.core.values import count, show_number
 from sevenlink.records.record import Records
 from sevenlink.report import words
 from sevenlink.report.html.case_index import CaseIndex, Filter
-from sevenlink.report.html.case_view import Link, Links
+from sevenlink.report.html.case_view import Link, Links, folded
 from sevenlink.report.html.markup import (
     KB,
     Child,
@@ -86,7 +86,7 @@ def _counts(result: Estimate) -> Html:
 
 
 def _folded(title: Child, rows: int, *body: Child) -> Html:
-    return el("details", el("summary", title), body, open="" if rows <= _OPEN else None)
+    return folded(title, body, is_open=rows <= _OPEN)
 
 
 def _slice(label: str | None, link: Link) -> Html:
@@ -277,7 +277,7 @@ def _change(
         yield _counts(change)
         if sliced:
             table = _slice_table(sliced, most, 0, change.lower_is_better, link)
-            yield el("details", el("summary", count(len(sliced), "slice")), table)
+            yield folded(count(len(sliced), "slice"), table)
 
     direction = el("span.quiet", f" {'lower' if change.lower_is_better else 'higher'} is better")
     return el("article.card", el("h3", name(change.id), direction), body())
@@ -416,12 +416,11 @@ def case_changes(summary: Summary, records: Records, link: Callable[[str], str |
     def table(title: str, changes: list[CaseChange]) -> Html:
         rows, total = fitting(map(row, changes), 20 * KB), changes[0].count
         head = el("tr", el("th", "Case"), el("th", "Passes in this run"), el("th", "Passes in the baseline"))
-        return el(
-            "details",
-            el("summary", name(changes[0].criterion), f": {title}", el("span.quiet", f" {count(total, 'case')}")),
+        return folded(
+            (name(changes[0].criterion), f": {title}", el("span.quiet", f" {count(total, 'case')}")),
             el("table", el("thead", head), el("tbody", rows)),
             left_out(total - len(rows), "cases"),
-            open="" if total <= _OPEN_CHANGES else None,
+            is_open=total <= _OPEN_CHANGES,
         )
 
     return listed((table(*each) for each in lists), len(lists), "lists of cases", 150 * KB)

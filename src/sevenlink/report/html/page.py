@@ -17,7 +17,7 @@ from sevenlink.records.spec import Spec
 from sevenlink.report import words
 from sevenlink.report.html import findings
 from sevenlink.report.html.case_index import CaseIndex
-from sevenlink.report.html.case_view import Links
+from sevenlink.report.html.case_view import Links, folded
 from sevenlink.report.html.cases import Cases
 from sevenlink.report.html.findings import case_changes, counts_html, factors_html, patterns_html
 from sevenlink.report.html.judges import judge_details
@@ -128,7 +128,7 @@ def _chart(summary: Summary, points: list[Point], metric: str) -> Html:
         "div",
         el("h3", name(metric)),
         el("div.drawn", plot),
-        el("details", el("summary", "Figures, newest first"), el("ul.runs", reversed(rows))),
+        folded("Figures, newest first", el("ul.runs", reversed(rows))),
     )
 
 

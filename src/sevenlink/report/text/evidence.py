@@ -147,8 +147,12 @@ def tally(audit: "Audit") -> str:
     return f"{checked}{': ' if found else ''}{found}.{findings}"
 
 
-def _cell(value: object) -> str:
-    text = printable("; ".join(value) if isinstance(value, list) else str(value or ""))
+def _as_text(value: object) -> str:
+    return "; ".join(value) if isinstance(value, list) else str(value or "")
+
+
+def _cell(value: str) -> str:
+    text = printable(value)
     return "'" + text if _NOT_TEXT.match(text) else text
 
 
@@ -169,9 +173,7 @@ def csv_lines(audit: "Audit") -> list[str]:
 
     Every cell is quoted, so that even a spreadsheet that splits at semicolons cannot take part of one for a formula.
     """
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerow(_CSV)
+    rows: list[dict[str, Any]] = []
     for row in audit.rows:
         fields = row.model_dump() | {
             "findings": [each.kind for each in audit.findings if each.run_id == row.run_id],
@@ -179,12 +181,11 @@ def csv_lines(audit: "Audit") -> list[str]:
             "signed_off_by": [each["by"] for each in row.signoffs],
             "signoff_reason": [each["reason"] for each in row.signoffs],
         }
-        writer.writerow(_cell(fields[name]) for name in _CSV)
+        rows.append(fields)
     listed = {row.run_id for row in audit.rows}
     for gone in (each for each in audit.findings if each.run_id not in listed):
-        fields = {"run_id": gone.run_id, "result": "absent", "message": gone.message, "findings": gone.kind}
-        writer.writerow(_cell(fields.get(name)) for name in _CSV)
-    return text.getvalue().split("\n")[:-1]
+        rows.append({"run_id": gone.run_id, "result": "absent", "message": gone.message, "findings": gone.kind})
+    return spreadsheet_lines(list(_CSV), [{name: _as_text(row.get(name)) for name in _CSV} for row in rows])
 
 
 # Exports and removals.
