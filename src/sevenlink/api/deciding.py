@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sevenlink import importers
 from sevenlink.api.stored_runs import open_decision, open_run, with_notes
-from sevenlink.core.secrets import public_url, redact
+from sevenlink.core.secrets import public_url
 from sevenlink.core.values import storable
 from sevenlink.engine.job import Given, Job, Options
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
@@ -269,11 +269,7 @@ def set_baseline(
     if register.LATEST.fullmatch(name) or name == baselines.LAST_ALLOWED:
         raise ConfigError("bad_name", f"{name!r} already has a meaning; choose a name such as main")
     opened, key = Store(store), signing_key(sign_key)
-    given = {flag: text.strip() for flag, text in (("by", by), ("reason", reason)) if text is not None}
-    for flag, text in given.items():
-        if not 0 < len(text) <= signoffs.LONGEST[flag]:
-            raise ConfigError("usage", f"--{flag} needs from 1 to {signoffs.LONGEST[flag]:,} characters")
-        given[flag] = storable(redact(text, shortest=8))
+    given = signoffs.answer(by, reason, "usage")
     question = Question.of(None, system_config, variant, needs_rules=False)
     entry = baselines.usable(opened, choosing.one_run(opened, reference, suite, question))
     bundle = open_bundle(opened, entry)

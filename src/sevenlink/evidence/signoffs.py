@@ -50,15 +50,15 @@ class _Stated(BaseModel):
     predicate: _Answer
 
 
-def answer(by: str, reason: str) -> dict[str, str]:
-    """Return a dict of who signs off (`by`) and why (`reason`), trimmed and with secrets masked.
+def answer(by: str | None, reason: str | None, error_code: str = "bad_signoff") -> dict[str, str]:
+    """Return a dict of who decided (`by`) and why (`reason`), trimmed and with secrets masked. A None is left out.
 
-    Raises ConfigError if either text is empty or too long.
+    Raises ConfigError with `error_code` if either text is empty or too long.
     """
-    given = {"by": by.strip(), "reason": reason.strip()}
+    given = {name: text.strip() for name, text in (("by", by), ("reason", reason)) if text is not None}
     for name, text in given.items():
         if not 0 < len(text) <= LONGEST[name]:
-            raise ConfigError("bad_signoff", f"--{name} needs from 1 to {LONGEST[name]:,} characters")
+            raise ConfigError(error_code, f"--{name} needs from 1 to {LONGEST[name]:,} characters")
     return {name: storable(redact(text, shortest=8)) for name, text in given.items()}
 
 
