@@ -139,6 +139,8 @@ def test_the_diagnosis_names_a_tools_error_and_a_loop(project):
     ]
     factors = project.suite([row | {"expected": "done"} for row in rows], system={"recorded": {}}).run().factors
     assert {each.factor for each in factors if each.kind == "transcript"} == {"LOOP pay", "TOOL_ERROR pay"}
+    breakdown = project.cli("diagnose", "latest", "--json").data["breakdown"]
+    assert {(each["factor"], each["count"]) for each in breakdown} == {("LOOP pay", 1), ("TOOL_ERROR pay", 1)}
 
 
 def trials(project, outcomes, *metrics, **dataset):

@@ -114,5 +114,5 @@ def _document(summary: Summary, bundle: Bundle | None, criteria: list[str]) -> d
         "intervention": bundle.record("intervention").dicts()[0] if bundle and bundle.has("intervention") else None,
         "factors": [row for row in rows if row["kind"] == "failure"],
         "apart": [row for row in rows if row["kind"] == "missing"],
-        "breakdown": [row for row in rows if row["kind"] in ("unstable", "slice")],
+        "breakdown": [row for row in rows if row["kind"] in ("unstable", "slice", "transcript")],
     }
