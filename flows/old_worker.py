@@ -37,7 +37,7 @@ from sevenlink.suite.variants import as_variant
 from sevenlink.systems import System
 from sevenlink.usercode.footprint import PROCESS, state_of
 from sevenlink.usercode.project import Earlier, Project
-from sevenlink.vocabulary import State, Status
+from sevenlink.vocabulary import State, Status, is_surely_worse
 
 
 @contextmanager
@@ -189,8 +189,8 @@ def _unmet(policy: Policy, decisions: list[dict[str, Any]]) -> Iterator[str]:
     """
     for row in decisions:
         is_comparison = row["kind"] not in ("threshold", "max_failures")
-        has_fallen = row["min"] is not None and (row["upper"] or 0) < 0
-        has_risen = row["max"] is not None and (row["lower"] or 0) > 0
+        has_fallen = row["min"] is not None and is_surely_worse(row, lower_is_better=False)
+        has_risen = row["max"] is not None and is_surely_worse(row, lower_is_better=True)
         has_errors = row["reason"] == "missing_cases" or (row["missing"] and not row["observed"])
         is_harm = has_errors or (is_comparison and (has_fallen or has_risen))
         if row["state"] in policy.blocking and (

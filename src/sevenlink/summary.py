@@ -15,11 +15,11 @@ from sevenlink.vocabulary import (
     EXIT_CONFIG,
     EXIT_NO_EVIDENCE,
     MISSING_CASES,
-    STOPPED_EARLY,
     Action,
     State,
     Status,
-    is_unmeasured,
+    always_blocks,
+    is_mostly_missing,
 )
 
 _WORST_FIRST = (1, EXIT_CONFIG, EXIT_NO_EVIDENCE, 4, 3, 0)  # exit codes; a rule that surely failed is the worst
@@ -297,8 +297,7 @@ class Summary(_Part):
 
     def is_blocked_by(self, decision: Decision) -> bool:
         """Return whether the decision on this rule blocks the release, or did so until a person signed the run off."""
-        is_outage = is_unmeasured(decision.state, decision.missing, decision.eligible)
-        always = is_outage or decision.reason == STOPPED_EARLY or decision.harm is not None
+        always = always_blocks(dict(decision))
         return decision.state in self.block_on or (always and (self.action == Action.BLOCK or bool(self.signoffs)))
 
     @property
@@ -348,7 +347,7 @@ class Summary(_Part):
 
 
 def _is_blocked_only_by_errors(decision: Decision) -> bool:
-    is_outage = is_unmeasured(decision.state, decision.missing, decision.eligible)
+    is_outage = is_mostly_missing(dict(decision))
     is_undecided = decision.state == State.INSUFFICIENT_EVIDENCE and decision.harm in (None, MISSING_CASES)
     return is_outage or (is_undecided and MISSING_CASES in (decision.reason, decision.harm))
 

@@ -1,7 +1,8 @@
 """The words for a run's status, a rule's state and the release action, and the exit codes that follow from them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from enum import StrEnum
+from typing import Any
 
 LINKS = ("observe", "measure", "infer", "diagnose", "decide", "recommend", "bundle")
 # The numbers of cases that every metric states beside its interval.
@@ -49,9 +50,19 @@ class Action(StrEnum):
     BLOCK = "BLOCK"
 
 
-def is_unmeasured(state: str, missing: int | None, eligible: int | None) -> bool:
+def is_mostly_missing(decision: Mapping[str, Any]) -> bool:
     """Return whether a rule is undecided with over half of its cases missing. Such a rule blocks under any policy."""
-    return state == State.INSUFFICIENT_EVIDENCE and 2 * (missing or 0) > (eligible or 0)
+    is_undecided: bool = decision["state"] == State.INSUFFICIENT_EVIDENCE
+    return is_undecided and 2 * (decision.get("missing") or 0) > (decision.get("eligible") or 0)
+
+
+def always_blocks(decision: Mapping[str, Any]) -> bool:
+    """Return whether a decision blocks the release even if its state is not in the policy's `block_on`.
+
+    It does if it is undecided with over half of its cases missing, if an early stop left it undecided, or if it has a
+    `harm`, such as being surely worse than the baseline.
+    """
+    return is_mostly_missing(decision) or decision["reason"] == STOPPED_EARLY or bool(decision.get("harm"))
 
 
 def better_or_worse(lower: float | None, upper: float | None, *, lower_is_better: bool) -> str | None:
@@ -60,6 +71,11 @@ def better_or_worse(lower: float | None, upper: float | None, *, lower_is_better
     if not (has_risen or has_fallen):
         return None
     return "worse" if has_risen == lower_is_better else "better"
+
+
+def is_surely_worse(change: Mapping[str, Any], *, lower_is_better: bool) -> bool:
+    """Return whether the interval of a change, from `lower` to `upper`, lies wholly on the worse side of zero."""
+    return better_or_worse(change.get("lower"), change.get("upper"), lower_is_better=lower_is_better) == "worse"
 
 
 _EXIT_BLOCKED = {State.FAIL: 1, State.MANUAL_REVIEW: 4, State.INSUFFICIENT_EVIDENCE: 3}  # in order of precedence

@@ -29,7 +29,9 @@ from sevenlink.vocabulary import (
     STOPPED_EARLY,
     SUITE_EDITED,
     State,
-    is_unmeasured,
+    always_blocks,
+    is_mostly_missing,
+    is_surely_worse,
 )
 
 _RATE_OF_ONE_ADVICE = (
@@ -47,19 +49,6 @@ class Unmet(NamedTuple):
     decision: Fields
     concern: tuple[bool, ...]  # a sort key that puts the most serious decision first
     step: Fields
-
-
-def always_blocks(decision: Fields) -> bool:
-    """Return whether a decision blocks the release even if its state is not in the policy's `block_on`.
-
-    It does if it is undecided with over half of its cases missing, if an early stop left it undecided, or if it has a
-    `harm`, such as being surely worse than the baseline.
-    """
-    return is_mostly_missing(decision) or decision["reason"] == STOPPED_EARLY or bool(decision.get("harm"))
-
-
-def is_mostly_missing(decision: Fields) -> bool:
-    return is_unmeasured(decision["state"], decision.get("missing"), decision.get("eligible"))
 
 
 def name_of(decision: Fields) -> str:
@@ -148,7 +137,7 @@ class Adviser:
         # A rule's own limit says which way is worse, since the rule may reverse the metric's direction.
         is_one_sided = (decision["min"] is None) != (decision["max"] is None) and decision["kind"] != "max_failures"
         rise_is_worse = decision["min"] is None if is_one_sided else self.scores.spec.lower_is_better(metric)
-        return (change.get("lower") or 0) > 0 if rise_is_worse else (change.get("upper") or 0) < 0
+        return is_surely_worse(change, lower_is_better=rise_is_worse)
 
     def _largest_group(self, kind: str, rule: Rule, metric: Metric) -> str:
         """Return a phrase such as " (largest group: TIMEOUT, 12)" on a metric's cases of `kind` failure or missing.

@@ -29,6 +29,7 @@ from sevenlink.vocabulary import (
     SUITE_EDITED,
     WORSE_THAN_BASELINE,
     State,
+    is_surely_worse,
 )
 
 _INFINITY = float("inf")
@@ -45,7 +46,7 @@ def doubt_about(
     the metric's comparison with the baseline, if there is one.
     """
     for doubt in spec.doubts:
-        if doubt.reason == NO_COMPARISON and not _is_surely_worse(change):
+        if doubt.reason == NO_COMPARISON and not _has_regressed(change):
             continue
         if doubt.reason == NO_DIRECTION and not _needs_rise_to_be_gain(rule, metric, fields):
             continue
@@ -64,10 +65,11 @@ def doubt_about(
     return None
 
 
-def _is_surely_worse(change: Fields | None) -> bool:
+def _has_regressed(change: Fields | None) -> bool:
+    """Return whether a metric has a comparison with the baseline, by the same evaluator, that is surely worse."""
     if not change or change["evaluator_changed"]:
         return False
-    return bool((change["lower"] or 0) > 0 if change["lower_is_better"] else (change["upper"] or 0) < 0)
+    return is_surely_worse(change, lower_is_better=change["lower_is_better"])
 
 
 def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
@@ -283,7 +285,7 @@ class Decider:
         """
         if fields["state"] in (State.PASS, *self.policy.blocking) or self.policy.block_on == ():
             return None
-        if self._is_surely_worse(rule, metric, fields):
+        if self._is_worse_than_baseline(rule, metric, fields):
             return WORSE_THAN_BASELINE
         if is_doubted:
             return DOUBT
@@ -294,22 +296,24 @@ class Decider:
         for end in metric.range or self.scores.series(metric.source).bounds:
             if end is not None:
                 supposed = Decider(self.scores.supposing(metric.source, end))._decide(rule, metric, cases, fan_out)
-                if supposed["state"] in (State.PASS, State.FAIL) or self._is_surely_worse(rule, metric, supposed):
+                if supposed["state"] in (State.PASS, State.FAIL) or self._is_worse_than_baseline(
+                    rule, metric, supposed
+                ):
                     return MISSING_CASES
         return None
 
-    def _is_surely_worse(self, rule: Rule, metric: Metric, fields: Fields) -> bool:
+    def _is_worse_than_baseline(self, rule: Rule, metric: Metric, fields: Fields) -> bool:
         """Return whether a decision's whole interval shows the candidate to be worse than the baseline.
 
         For a comparison, the interval lies on the worse side of zero. For a pairwise judge's share of wins, it lies
         below one half. For any other rule the result is False.
         """
-        lower, upper = fields.get("lower"), fields.get("upper")
         if rule.kind is None:
+            upper = fields.get("upper")
             is_share_of_wins = self.judging.is_pairwise(metric) and metric.type == "mean" and rule.max_failures is None
             return is_share_of_wins and upper is not None and upper < 0.5
         rise_is_worse = self.spec.lower_is_better(metric) if rule.lower_is_better is None else rule.lower_is_better
-        return (lower or 0) > 0 if rise_is_worse else (upper or 0) < 0
+        return is_surely_worse(fields, lower_is_better=rise_is_worse)
 
     def _decide(self, rule: Rule, metric: Metric, cases: Any, fan_out: int) -> Fields:
         least, most = limits_of(rule, self.spec.lower_is_better(metric))

@@ -1,6 +1,6 @@
 """Chooses the release action and writes its headline. The next steps come from `advice.py`."""
 
-from sevenlink.analysis.advice import Adviser, always_blocks, is_imported, is_mostly_missing, name_of
+from sevenlink.analysis.advice import Adviser, is_imported, name_of
 from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.judges.advice import assumptions
 from sevenlink.analysis.scores import Scores
@@ -13,7 +13,9 @@ from sevenlink.vocabulary import (
     WORSE_THAN_BASELINE,
     Action,
     State,
+    always_blocks,
     exit_code,
+    is_mostly_missing,
 )
 
 _VERBS = {State.FAIL: "fails", State.MANUAL_REVIEW: "needs a person", State.INSUFFICIENT_EVIDENCE: "is undecided"}
