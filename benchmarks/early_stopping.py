@@ -21,13 +21,12 @@ from scipy.stats import binom
 
 import sevenlink
 from sevenlink import stats
-from sevenlink.analysis.decide import state_of
 from sevenlink.analysis.early_stopping import is_settled, schedule
 from sevenlink.records.order import position
 from sevenlink.records.policy import Policy
 from sevenlink.store.bag import Bag
 from sevenlink.suite.file import load_suite
-from sevenlink.vocabulary import State
+from sevenlink.vocabulary import State, state_of
 
 ALPHA, FLOOR, MARGIN = 0.025, 0.9, 0.05
 POLICY = Policy()

@@ -1,5 +1,9 @@
-"""The words for a run's status, a rule's state and the release action, and the exit codes that follow from them."""
+"""Defines a run's status, a rule's state and the release action, and says which state an interval gives.
 
+It also says which decisions block under any policy, and which exit code follows from the states.
+"""
+
+import math
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 from typing import Any
@@ -48,6 +52,22 @@ class Action(StrEnum):
     ALLOW = "ALLOW"
     WARN = "WARN"
     BLOCK = "BLOCK"
+
+
+def state_of(
+    lower: float | None, upper: float | None, least: float | None, most: float | None, *, strict: bool = False
+) -> State:
+    """Return PASS if the interval lies within the limits, FAIL if wholly outside, and else INSUFFICIENT_EVIDENCE.
+
+    With `strict`, an interval that ends exactly on a limit is undecided.
+    """
+    lower, least = (-math.inf if value is None else value for value in (lower, least))
+    upper, most = (math.inf if value is None else value for value in (upper, most))
+    if strict and (lower == least > -math.inf or upper == most < math.inf):
+        return State.INSUFFICIENT_EVIDENCE
+    if lower >= least and upper <= most:
+        return State.PASS
+    return State.FAIL if upper < least or lower > most else State.INSUFFICIENT_EVIDENCE
 
 
 def is_mostly_missing(decision: Mapping[str, Any]) -> bool:

@@ -9,11 +9,11 @@ import numpy as np
 
 from sevenlink.analysis.compare import Pairs, differences
 from sevenlink.analysis.decide import Decider
+from sevenlink.analysis.feasibility import rounds_to_pass
 from sevenlink.analysis.infer import Fields, series_for
 from sevenlink.analysis.judges.advice import JudgeAdvice, labelling
 from sevenlink.analysis.judges.methods import Method
 from sevenlink.analysis.metric_kinds import kind_of
-from sevenlink.analysis.rounds import rounds_to_pass
 from sevenlink.analysis.scores import Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.values import count
@@ -32,6 +32,7 @@ from sevenlink.vocabulary import (
     always_blocks,
     is_mostly_missing,
     is_surely_worse,
+    state_of,
 )
 
 _RATE_OF_ONE_ADVICE = (
@@ -60,8 +61,7 @@ def is_imported(scores: Scores) -> bool:
 
 
 def _is_on_wrong_side(decision: Fields) -> bool:
-    value, least, most = decision["estimate"], decision["min"], decision["max"]
-    return value is not None and ((least is not None and value < least) or (most is not None and value > most))
+    return state_of(decision["estimate"], decision["estimate"], decision["min"], decision["max"]) == State.FAIL
 
 
 class Adviser:

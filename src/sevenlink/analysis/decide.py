@@ -1,6 +1,7 @@
 """Decides whether each rule passes, fails or is undecided, by comparing its interval with its limits.
 
-A rule whose result cannot be trusted goes to a person for review.
+A rule whose result cannot be trusted goes to a person; `review.py` finds the reasons. An interval's state comes from
+`vocabulary.state_of`.
 """
 
 from collections.abc import Iterator
@@ -8,21 +9,20 @@ from functools import cached_property
 from typing import Any
 
 from sevenlink.analysis.compare import Pairs
+from sevenlink.analysis.feasibility import is_kept_from_passing
 from sevenlink.analysis.infer import NO_BOUND_IN_ROUNDS, Fields, estimate, series_for
-from sevenlink.analysis.judges.methods import ALL_LABELLED, Judging, JudgingInRounds
-from sevenlink.analysis.rounds import is_kept_from_passing
+from sevenlink.analysis.judges.methods import Judging, JudgingInRounds
+from sevenlink.analysis.review import doubt_about, doubt_about_lost_cases, refusal_to_decide
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import cases_of, parts_of
 from sevenlink.analysis.skipped_cases import at_early_stop
 from sevenlink.core.values import clip, count, show_interval
 from sevenlink.records.metrics import Metric
-from sevenlink.records.policy import Policy, Rule
-from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, BaselineReview, Spec
+from sevenlink.records.policy import Rule
+from sevenlink.records.spec import BaselineReview
 from sevenlink.records.where import show_where
 from sevenlink.vocabulary import (
     BASELINE_NOT_RUN,
-    CACHING,
-    CASES_VANISHED,
     DOUBT,
     DRIFT,
     MISSING_CASES,
@@ -30,104 +30,10 @@ from sevenlink.vocabulary import (
     WORSE_THAN_BASELINE,
     State,
     is_surely_worse,
+    state_of,
 )
 
-_INFINITY = float("inf")
 _JUDGED_IN_ROUNDS = "Rounds would repeat the judge's mistakes, so this interval is about traffic."
-
-
-def doubt_about(
-    spec: Spec, rule: Rule, metric: Metric, fields: Fields, change: Fields | None
-) -> tuple[str, str] | None:
-    """Return the reason code and message of the first sign that a rule may not test what was meant, or else None.
-
-    The signs are the doubts in `spec` that apply to this metric, a result that depends on a weighting of clusters which
-    the suite did not choose, and a limit that no result could fail. `fields` are those of the decision, and `change` is
-    the metric's comparison with the baseline, if there is one.
-    """
-    for doubt in spec.doubts:
-        if doubt.reason == NO_COMPARISON and not _has_regressed(change):
-            continue
-        if doubt.reason == NO_DIRECTION and not _needs_rise_to_be_gain(rule, metric, fields):
-            continue
-        if doubt.source in (None, metric.source):
-            return doubt.reason, doubt.message
-    if rule.max_failures is not None:
-        return None
-    if _is_weight_in_doubt(spec, metric, fields):
-        figures = f"{fields['estimate']:.3g} if each cluster counts once, and {fields['per_case']:.3g} by case"
-        advice = "Give its evaluator or metric `weight: group`, or `weight: case` with `max_group_size`."
-        return "weight_not_stated", f"{'The change in ' * bool(rule.kind)}{metric.id} is {figures}. {advice}"
-    ends = (fields.get("floor"), fields.get("ceiling"))
-    if None not in ends and all(_is_within(end, fields) for end in ends):
-        scale = f"{metric.id} can only be from {ends[0]:g} to {ends[1]:g}"
-        return "cannot_fail", f"{scale}, so the rule cannot fail. Correct its limit; 5% is written 0.05."
-    return None
-
-
-def _has_regressed(change: Fields | None) -> bool:
-    """Return whether a metric has a comparison with the baseline, by the same evaluator, that is surely worse."""
-    if not change or change["evaluator_changed"]:
-        return False
-    return is_surely_worse(change, lower_is_better=change["lower_is_better"])
-
-
-def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
-    """Return whether the estimate meets the rule only because clusters, not cases, have equal weight by default.
-
-    The result is False if the suite states the metric's `weight`.
-    """
-    is_declared = any(each.id == metric.id for each in spec.metrics)
-    if fields.get("per_case") is None or (metric.id if is_declared else metric.source) in spec.weighted:
-        return False
-    return _is_within(fields["estimate"], fields) and not _is_within(fields["per_case"], fields)
-
-
-def _needs_rise_to_be_gain(rule: Rule, metric: Metric, fields: Fields) -> bool:
-    """Return whether a comparison only assumes that higher is better, and would not pass if lower were better."""
-    if not rule.kind or rule.lower_is_better is not None or metric.lower_is_better:
-        return False
-    return state_of(fields.get("lower"), fields.get("upper"), *limits_of(rule, True)) != State.PASS
-
-
-def _is_within(value: float | None, fields: Fields) -> bool:
-    least, most = fields["min"], fields["max"]
-    return value is not None and (least is None or value >= least) and (most is None or value <= most)
-
-
-def state_of(
-    lower: float | None, upper: float | None, least: float | None, most: float | None, *, strict: bool = False
-) -> State:
-    """Return PASS if the interval lies within the limits, FAIL if wholly outside, and else INSUFFICIENT_EVIDENCE.
-
-    With `strict`, an interval that ends exactly on a limit is undecided.
-    """
-    lower, least = (-_INFINITY if value is None else value for value in (lower, least))
-    upper, most = (_INFINITY if value is None else value for value in (upper, most))
-    if strict and (lower == least > -_INFINITY or upper == most < _INFINITY):
-        return State.INSUFFICIENT_EVIDENCE
-    if lower >= least and upper <= most:
-        return State.PASS
-    return State.FAIL if upper < least or lower > most else State.INSUFFICIENT_EVIDENCE
-
-
-def limits_of(rule: Rule, lower_is_better: bool) -> tuple[float | None, float | None]:
-    """Return the lowest and highest value that the rule accepts, each None if there is no such limit.
-
-    For `max_failures` the value is a count of failed cases, and for a comparison it is candidate minus baseline.
-    `lower_is_better` is the metric's direction, which the rule may override.
-    """
-    if rule.kind is None:
-        return rule.min, rule.max if rule.max_failures is None else rule.max_failures
-    margin = rule.margin or 0.0
-    if rule.kind == "equivalence":
-        return -margin, margin
-    gain = margin if rule.kind == "superiority" else -margin
-    return (
-        (None, 0.0 - gain)
-        if (lower_is_better if rule.lower_is_better is None else rule.lower_is_better)
-        else (gain + 0.0, None)
-    )
 
 
 def _verdict(state: State, reason: str, message: str) -> Fields:
@@ -267,7 +173,7 @@ class Decider:
         if not rule.kind or self._anchor_pairs is None:
             return {}
         change = self._anchor_pairs.compare(metric, cases, self.spec.alpha / fan_out)
-        least, most = limits_of(rule, self.spec.lower_is_better(metric))
+        least, most = rule.limits(self.spec.lower_is_better(metric))
         if change.get("refusal") or state_of(change["lower"], change["upper"], least, most) != State.FAIL:
             return {}
         _, beyond = self._explain(rule, metric, State.FAIL, change | {"min": least, "max": most})
@@ -312,11 +218,11 @@ class Decider:
             upper = fields.get("upper")
             is_share_of_wins = self.judging.is_pairwise(metric) and metric.type == "mean" and rule.max_failures is None
             return is_share_of_wins and upper is not None and upper < 0.5
-        rise_is_worse = self.spec.lower_is_better(metric) if rule.lower_is_better is None else rule.lower_is_better
+        rise_is_worse = rule.prefers_lower(self.spec.lower_is_better(metric))
         return is_surely_worse(fields, lower_is_better=rise_is_worse)
 
     def _decide(self, rule: Rule, metric: Metric, cases: Any, fan_out: int) -> Fields:
-        least, most = limits_of(rule, self.spec.lower_is_better(metric))
+        least, most = rule.limits(self.spec.lower_is_better(metric))
         fields: Fields = {"min": least, "max": most}
         is_pairwise = self.judging.is_pairwise(metric)
         if (rule.kind or is_pairwise) and self.spec.baseline_review.not_run:
@@ -334,7 +240,7 @@ class Decider:
             wide = self._interval(rule, metric, cases, self.spec.alpha / fan_out)
             sides = [side for side, limit in (("upper", least), ("lower", most)) if limit is not None]
             fields |= {name: wide.get(name) for side in sides for name in (side, f"observed_{side}")}
-        if refusal := self._refusal(rule, metric, cases, fields):
+        if refusal := refusal_to_decide(self.judging, rule, metric, cases, fields):
             return fields | _verdict(State.MANUAL_REVIEW, *refusal)
         if not fields["eligible"] and metric.type == "precision":
             message = f"The class was never predicted, so {metric.id} could be anything."
@@ -402,25 +308,14 @@ class Decider:
         return _verdict(State.MANUAL_REVIEW, "labels_not_drawn", message)
 
     def _lost_cases(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> Fields:
-        """Return MANUAL_REVIEW fields if cases that only the baseline has could change a comparison, or else {}.
+        """Return MANUAL_REVIEW fields if a comparison would not block, but cases that it lacks could decide it.
 
-        This is checked for a rule that would not block, when the candidate is a file or a stored run and so cannot be
-        called on those cases. The rule must then pass with them counted as missing. `as_written` on the rule, or a
-        raised `max_unpaired`, turns the check off.
+        Those are cases that only the baseline has. Otherwise the result is an empty dict.
         """
-        is_accepted = rule.as_written or self.policy.max_unpaired > Policy().max_unpaired
-        lost, is_final = fields.get("removed"), bool(self.spec.baseline and self.spec.baseline.cannot_put_back)
-        if not (lost and is_final and self._would_not_block(fields)) or is_accepted:
+        if not (fields.get("removed") and self._would_not_block(fields)):
             return {}
-        if sides := self.pairs.with_lost_cases(metric, cases):
-            found = estimate(metric, sides[0], self.spec.alpha, sides[1])
-            if state_of(found.get("lower"), found.get("upper"), fields["min"], fields["max"]) == State.PASS:
-                return {}
-        message = (
-            f"The candidate lacks {count(lost, 'case')} of the baseline, which could decide the rule. "
-            "Score them too or, if they are left out on purpose, give the rule `as_written: true`."
-        )
-        return _verdict(State.MANUAL_REVIEW, CASES_VANISHED, message)
+        doubt = doubt_about_lost_cases(self.pairs, rule, metric, cases, fields)
+        return _verdict(State.MANUAL_REVIEW, *doubt) if doubt else {}
 
     def _interval(self, rule: Rule, metric: Metric, cases: Any, alpha: float) -> Fields:
         return self.judging.allow(rule, metric, cases, alpha, self._as_measured(rule, metric, cases, alpha))
@@ -447,74 +342,6 @@ class Decider:
             known, possible = int(failing.sum()), int((failing | (series.eligible & ~series.complete)).sum())
             return counts | {"estimate": known, "lower": known, "upper": possible, "method": "count@1", "floor": 0}
         return fields
-
-    def _refusal(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
-        """Return a reason code and message if the rule cannot be decided on its interval, and otherwise None.
-
-        The rule then goes to manual review. The reasons are: no valid interval, rounds that a cache answered, an
-        approximate interval that the policy does not allow, an unfit baseline, and a judge that is not validated.
-        """
-        if fields.get("refusal"):
-            return fields["refusal"], fields["note"]
-        if self.spec.rounds and rule.max_failures is None:
-            theirs = self.spec.baseline.cached_cases if self.spec.baseline and rule in self.spec.comparison_rules else 0
-            if cached := self.spec.rounds.cached_cases or theirs:
-                whose = "" if self.spec.rounds.cached_cases else " of the baseline"
-                return CACHING, (
-                    f"In later rounds, {count(cached, 'case')}{whose} called no model or got the same reply id. "
-                    "That points to caching in the app or a gateway, and rounds must be new draws."
-                )
-        if metric.form.is_approximate and not self.policy.allow_approximate:
-            advice = f"Gate on {metric.source}.macro_recall, or set `allow_approximate: true` under `gate`."
-            return "approximate_interval", f"The interval of {metric.id} is only approximate. {advice}"
-        if (
-            (rule.kind or self.judging.is_pairwise(metric))
-            and self.spec.baseline
-            and self.spec.baseline.is_blocked_self
-        ):
-            return (
-                "compared_with_itself",
-                "The baseline is a blocked run of this same system. Use last-allowed, or sign that run off.",
-            )
-        if rule.kind and self.spec.baseline and (refusal := self._refusal_to_compare(rule, metric, cases, fields)):
-            return refusal
-        return None if fields.get("assumption") == ALL_LABELLED else self.judging.objection(rule, metric)
-
-    def _refusal_to_compare(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
-        """Return a reason code and message if the baseline had another evaluator or too few cases pair, else None."""
-        if fields["evaluator_changed"] and not self.policy.allow_changed_evaluators:
-            advice = (
-                "Run the baseline's system with this suite and compare with that, "
-                "or set `allow_changed_evaluators: true`."
-            )
-            return "evaluator_changed", f"The baseline measured {metric.source} with another evaluator. {advice}"
-        unpaired, had = fields["added"] + fields["removed"] + fields["changed"], self.scores.whole.cases
-        if self.pairs.allows_added:
-            if fields["removed"] > self.policy.max_unpaired * (had - fields["added"] + fields["removed"]):
-                advice = "Use a `git:` baseline, sign this run off, or raise `max_unpaired`."
-                return "too_few_pairs", f"{fields['removed']:,} of the baseline's cases were removed. {advice}"
-        elif unpaired / (self.scores.whole.cases + fields["removed"]) > self.policy.max_unpaired:
-            which = f"{fields['added']} added, {fields['removed']} removed, {fields['changed']} changed"
-            return (
-                "too_few_pairs",
-                (
-                    f"Too many cases do not pair up ({which}). Run the baseline's system on these cases, "
-                    "or raise `max_unpaired`."
-                ),
-            )
-        # A rule on a few cases may have only new ones, even though the suite as a whole pairs up.
-        if not self.pairs.allows_added and (self.spec.limits_on(rule) or rule.is_of_classes):
-            unpaired, eligible = self.pairs.unpaired(metric, cases)
-            if eligible and unpaired / eligible > self.policy.max_unpaired:
-                return "too_few_pairs", (
-                    f"Of the rule's {count(eligible, 'case')}, {unpaired:,} do not pair up. "
-                    "Run the baseline's system on these cases, or raise `max_unpaired`."
-                )
-        is_macro = metric.type == "macro_recall" and not self.pairs.allows_added
-        if is_macro and (new := self.pairs.classes_without_pairs(metric, cases)):
-            advice = "Run the baseline's system on these cases."
-            return "too_few_pairs", f"No case pairs up in {new:,} of the classes of {metric.id}. {advice}"
-        return None
 
     def _explain(self, rule: Rule, metric: Metric, state: State, fields: Fields) -> tuple[str, str]:
         least, most, lower, upper = (fields[name] for name in ("min", "max", "lower", "upper"))

@@ -1,4 +1,8 @@
-"""Works out, before any call is made, whether a suite has enough cases to pass each of its rules."""
+"""Works out whether a rule can pass at all, with the suite's cases and with the rounds that `scope: suite` repeats.
+
+`feasibility` does so before any call is made, and `is_kept_from_passing` and `rounds_to_pass` do so from the scores
+so far.
+"""
 
 import math
 from bisect import bisect_left
@@ -7,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from sevenlink import stats
-from sevenlink.analysis.decide import limits_of, state_of
-from sevenlink.analysis.infer import estimate
-from sevenlink.analysis.metric_kinds import kind_of
+from sevenlink.analysis.infer import Fields, estimate
+from sevenlink.analysis.metric_kinds import groups_in_rounds, kind_of
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import parts_of
 from sevenlink.core.values import count
 from sevenlink.records.metrics import DERIVED_KINDS, Metric
 from sevenlink.records.policy import Rule
-from sevenlink.stats.rounds import rounds_needed
-from sevenlink.vocabulary import State
+from sevenlink.stats.rounds import per_unit, rounds_needed
+from sevenlink.vocabulary import State, state_of
+
+_ROUNDING = 1e-12
 
 
 def feasibility(scores: Scores) -> list[dict[str, object]]:
@@ -69,7 +74,7 @@ def _class_rule_feasibility(scores: Scores, rule: Rule, metric: Metric, perfect:
     if metric.form.is_approximate and not scores.spec.policy.allow_approximate:
         return False, "goes to a person: its interval is approximate, and `allow_approximate` is not set"
     best = estimate(metric, perfect, scores.spec.alpha, perfect if rule.kind else None)
-    have, least = count(best["units"], best["unit"]), limits_of(rule, False)[0]
+    have, least = count(best["units"], best["unit"]), rule.limits(False)[0]
     if rule.kind:
         is_same = rule.kind != "superiority" and state_of(best["lower"], best["upper"], least, None) == State.PASS
         gets = f"with {have}, a candidate that equals the baseline gets +/-{math.ceil(best['upper'] * 1000) / 1000:g}"
@@ -102,7 +107,7 @@ def _feasibility_in_rounds(
 
 def _rule_feasibility(scores: Scores, rule: Rule, metric: Metric, series: Series) -> tuple[bool, str]:
     spec, alpha = scores.spec, scores.spec.alpha
-    least, most = limits_of(rule, spec.lower_is_better(metric))
+    least, most = rule.limits(spec.lower_is_better(metric))
     if not len(series.values) and spec.limits_on(rule):
         return False, "cannot pass: none of its cases is eligible"
     if rule.max_failures is not None:
@@ -150,3 +155,48 @@ def _rule_feasibility(scores: Scores, rule: Rule, metric: Metric, series: Series
             f"passes with {f'at least {needed:,}' if most is None else f'at most {units - needed:,}'} of {have}",
         )
     return True, f"can pass with {have}"
+
+
+def _paired(ours: Series, theirs: Series | None) -> tuple[Series, Series | None]:
+    """Return the candidate's and the baseline's scores, cut to the eligible cases and to the rounds that both have."""
+    if theirs is None:
+        return ours.take(ours.eligible).first(ours.rounds), None
+    eligible, shared = ours.eligible & theirs.eligible, min(ours.values.shape[1], theirs.values.shape[1])
+    return ours.take(eligible).first(shared), theirs.take(eligible).first(shared)
+
+
+def is_kept_from_passing(
+    metric: Metric, ours: Series, theirs: Series | None, fields: Fields, *, observed_pass: bool
+) -> bool:
+    """Return whether missing cases alone, at their present rate, keep a rule from passing in any number of rounds.
+
+    `ours` and `theirs` are the candidate's and the baseline's scores, and `fields` the decision. Missing values are put
+    at their worst. The others are assumed to be perfect or, in a comparison, no worse than the baseline's. If they pass
+    the rule by themselves (`observed_pass`), they are assumed to stay at the estimate instead.
+    """
+    ours, theirs = _paired(ours, theirs)
+    estimate, (floor, ceiling) = fields["estimate"] or 0.0, (end or 0.0 for end in ours.bounds)
+    for sign, limit, worst, best in ((1, fields["min"], floor, ceiling), (-1, fields["max"], ceiling, floor)):
+        if limit is None:
+            continue
+        is_missing, at_worst, hoped = np.isnan(ours.values), np.nan_to_num(ours.values, nan=worst), best
+        if theirs:
+            is_missing = is_missing | np.isnan(theirs.values)
+            at_worst, hoped = at_worst - np.nan_to_num(theirs.values, nan=best), sign * max(sign * estimate, 0)
+        hoped = estimate if observed_pass else hoped
+        reachable = per_unit(np.where(is_missing, at_worst, hoped), groups_in_rounds(metric, ours)).mean()
+        if sign * hoped > sign * limit + _ROUNDING >= sign * reachable:
+            return True
+    return False
+
+
+def rounds_to_pass(metric: Metric, ours: Series, theirs: Series | None, decision: Fields, alpha: float) -> int | None:
+    """Estimate how many rounds of calls in all would pass a rule, or return None if no practical number would.
+
+    The results are assumed to stay as they are. `ours` holds the candidate's scores, and `theirs` the baseline's if the
+    rule is a comparison.
+    """
+    ours, theirs = _paired(ours, theirs)
+    values = per_unit(ours.values - (theirs.values if theirs else 0), groups_in_rounds(metric, ours))
+    bounds, limits = (decision["floor"], decision["ceiling"]), (decision["min"], decision["max"])
+    return rounds_needed(values, bounds, limits, alpha)

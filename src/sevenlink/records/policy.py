@@ -75,6 +75,24 @@ class Rule(Model):
     def is_on_a_part(self) -> bool:
         return bool(self.each or self.where or self.class_)
 
+    def prefers_lower(self, lower_is_better: bool) -> bool:
+        """Return whether this rule takes lower values as better. If it does not say, `lower_is_better` decides."""
+        return lower_is_better if self.lower_is_better is None else self.lower_is_better
+
+    def limits(self, lower_is_better: bool) -> tuple[float | None, float | None]:
+        """Return the lowest and highest value that the rule accepts, each None if there is no such limit.
+
+        For `max_failures` the value is a count of failed cases, and for a comparison it is candidate minus baseline.
+        `lower_is_better` is the metric's direction, which the rule may override.
+        """
+        if self.kind is None:
+            return self.min, self.max if self.max_failures is None else self.max_failures
+        margin = self.margin or 0.0
+        if self.kind == "equivalence":
+            return -margin, margin
+        gain = margin if self.kind == "superiority" else -margin
+        return (None, 0.0 - gain) if self.prefers_lower(lower_is_better) else (gain + 0.0, None)
+
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         tests = (
