@@ -238,3 +238,12 @@ def test_a_rubric_that_was_tuned_without_the_key_counts_as_tuned(project, model,
     models.validate(project)
     models.judged(project, judge, rubric_text="Mended").run(**worker)
     assert label_and_validate(project, worker["sign_key"])["tuned_on"] == 10
+
+
+def test_an_unsigned_sign_off_does_not_excuse_cases_that_vanish_from_a_signed_run(project, worker):
+    blocked = project.suite(cases(30, 30)).run(**worker)
+    api.signoff(blocked.run_id, "Ann", "known", store=project.store)
+    held = project.suite(cases(30)).run(**worker)
+    assert (held.exit_code, held.decisions[0].reason) == (4, "cases_vanished")
+    api.signoff(held.run_id, "Ann", "They were obsolete.", store=project.store, **worker)
+    assert project.run(**worker).exit_code == 0

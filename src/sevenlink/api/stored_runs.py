@@ -241,7 +241,7 @@ def _registered(store: Store, entry: register.Entry) -> Registered:
         return Registered(entry.id, entry.kind, None, "Its record in the register cannot be read.")
     if summary.status == Status.COMPLETE and "bundle_sha256" in record:
         with suppress(EvidenceError):  # the run's own page says why none counts
-            summary = summary.model_copy(update={"signoffs": signoffs.read(store, summary, record["bundle_sha256"])[0]})
+            summary = summary.model_copy(update={"signoffs": signoffs.of_record(store, record)})
     removed = {None: None, "expired": "bundle expired"}.get(record.get("removed"), "content removed")
     return Registered(entry.id, entry.kind, summary, removed)
 

@@ -105,6 +105,21 @@ def read(
     return found, [error.message for error in refused]
 
 
+def _trusted(store: Store) -> Keys:
+    return store.trust.signoff_keys if store.trust else ()
+
+
+def of_record(store: Store, record: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the sign-offs that count for a finished run, given the run's record in the register.
+
+    In a store that has keys, only the sign-offs that one of the keys signed count. Raises if a sign-off is damaged.
+    """
+    try:
+        return read(store, Summary.model_validate(record["summary"]), record["bundle_sha256"], _trusted(store))[0]
+    except Untrusted:
+        return []
+
+
 def signed_off(store: Store, summary: Summary, bundle: Bundle, keys: Keys = ()) -> Summary:
     """Return the summary with the run's stored sign-offs, which turn its action into ALLOW and its exit code into 0.
 
@@ -114,7 +129,7 @@ def signed_off(store: Store, summary: Summary, bundle: Bundle, keys: Keys = ()) 
     if summary.status != Status.COMPLETE:
         return summary
     try:
-        signoffs, notes = read(store, summary, bundle.sha256, keys or (store.trust.signoff_keys if store.trust else ()))
+        signoffs, notes = read(store, summary, bundle.sha256, keys or _trusted(store))
     except Untrusted as error:
         signoffs, notes = [], [error.message]
     summary = summary.model_copy(update={"warnings": [*summary.warnings, *notes]})
@@ -144,13 +159,12 @@ def _overridden(summary: Summary) -> str:
 def with_signoffs(store: Store, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Return a copy of a suite's trend (its list of past runs), with each run's number of `signoffs` added.
 
-    The number is 0 unless the run gave BLOCK or WARN, and also if its sign-offs cannot be read.
+    The number is 0 unless the run gave BLOCK or WARN, and also if its sign-offs cannot be read. In a store that has
+    keys, only the sign-offs that one of the keys signed are counted.
     """
     unallowed = {point["run_id"] for point in trend if point["action"] in (Action.BLOCK, Action.WARN)}
     signed = {}
     for run_id in unallowed.intersection(store.names(FOLDER)) if unallowed else ():
         with suppress(SevenlinkError, ValidationError, LookupError):  # that run's own report says why none counts
-            record = register.read(store, register.find(store, run_id))
-            summary = Summary.model_validate(record["summary"])
-            signed[run_id] = len(read(store, summary, record["bundle_sha256"])[0])
+            signed[run_id] = len(of_record(store, register.read(store, register.find(store, run_id))))
     return [each | {"signoffs": signed.get(each["run_id"], 0)} for each in trend]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sevenlink.core.git import descends, is_shallow, resolved, shallow_error
 from sevenlink.core.values import digest
-from sevenlink.errors import ConfigError, Untrusted
+from sevenlink.errors import ConfigError
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.trust import is_trusted
 from sevenlink.store import register
@@ -59,13 +59,7 @@ def finished_runs(store: Store, suite: str, variant: str | None, since: float = 
 
 
 def is_signed_off(store: Store, entry: Entry, record: RunRecord) -> bool:
-    if not store.names(f"{signoffs.FOLDER}/{entry.id}"):
-        return False
-    keys = store.trust.signoff_keys if store.trust else ()
-    try:
-        return bool(signoffs.read(store, Summary.model_validate(record["summary"]), record["bundle_sha256"], keys)[0])
-    except Untrusted:
-        return False
+    return bool(store.names(f"{signoffs.FOLDER}/{entry.id}") and signoffs.of_record(store, record))
 
 
 def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
