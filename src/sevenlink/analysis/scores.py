@@ -445,3 +445,27 @@ class Scores:
             unjudged = self._grid(pc.equal(table["status"], "excluded")) == 1 if name != source else False
             values += np.where(unjudged, 0, sum(self._grid(table[column]) for column in columns))
         return Series(values, np.full_like(values, np.nan), np.ones(self.cases, bool), self.groups, (0, None), False)
+
+
+def troubled_cases(scores: Scores, kind: str) -> NDArray[np.bool_]:
+    """Return for each case whether any of its scores failed (`kind` "failure") or is missing (`kind` "missing")."""
+    return np.asarray(troubles(scores, kind).any(axis=(0, 2)))
+
+
+def troubles(scores: Scores, kind: str) -> NDArray[np.bool_]:
+    """Return a mask, by criterion, case and replicate, of the failed or the missing scores.
+
+    `kind` is "failure" or "missing". If the run ended before scoring, the mask has a single criterion, in which the
+    system's errors count as missing.
+    """
+    if "measure" in scores.records:
+        series = (scores.outcomes(criterion.name) for criterion in scores.spec.criteria)
+        return np.stack(
+            [
+                each.passed == 0 if kind == "failure" else np.isnan(each.values) & each.eligible[:, None]
+                for each in series
+            ]
+        )
+    # The run ended in observe, so the system's errors stand in for all criteria.
+    errors = floats(pc.not_equal(scores.records["observe"].table("error_kind")["error_kind"], "not_run")) == 1
+    return np.reshape(errors & (kind == "missing"), (1, scores.cases, -1))

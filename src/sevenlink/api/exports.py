@@ -14,13 +14,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sevenlink.analysis.scores import Scores
+from sevenlink.analysis.scores import Scores, troubled_cases
 from sevenlink.api.listing import listed_entries
 from sevenlink.api.stored_runs import later_decisions, open_run, stored_baseline
 from sevenlink.core.values import count, dumps, loads, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.recorded import troubled_cases
 from sevenlink.evidence.redacted_copy import Withheld, redacted_bag
 from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.records.record import Records

@@ -3,15 +3,20 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError
-from sevenlink.evidence import baselines, recorded, signoffs, tombstones
+import numpy as np
+import pyarrow.compute as pc
+
+from sevenlink.analysis.scores import Scores, troubles
+from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError, nearest
+from sevenlink.evidence import baselines, signoffs, tombstones
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.redacted_copy import Withheld
 from sevenlink.evidence.signoffs import signed_off
-from sevenlink.records.record import Record
+from sevenlink.records.record import Record, Records, Row, decoded_rows, take
 from sevenlink.records.spec import Spec
 from sevenlink.report import words
 from sevenlink.store import register
@@ -78,11 +83,13 @@ def link_rows(
 
     `link` names the step, such as "observe" or "measure".
     """
-    return recorded.link_rows(_finished(store, reference)[1].record(link), limit)
+    record = _finished(store, reference)[1].record(link)
+    rows = (row for batch in record.batches() for row in decoded_rows(batch.slice(0, limit)))
+    return list(islice(rows, limit)), len(record)
 
 
 def case_details(reference: str, case_id: str, *, store: str | None = None) -> dict[str, Any]:
-    return recorded.case(_finished(store, reference)[1].records(), case_id)
+    return _case(_finished(store, reference)[1].records(), case_id)
 
 
 def troubled_cases(
@@ -93,7 +100,7 @@ def troubled_cases(
     `kind` is "failure" for cases that failed, or "missing" for cases that could not be measured.
     """
     _, bundle = _finished(store, reference)
-    return recorded.troubled(bundle.records(), bundle.spec(), kind, limit)
+    return _troubled(bundle.records(), bundle.spec(), kind, limit)
 
 
 def _finished(store: str | None, reference: str) -> tuple[Summary, Bundle]:
@@ -267,3 +274,50 @@ def pair_runs(candidate: StoredRun, baseline: StoredRun) -> "Paired":
         raise RunIncomplete("not_comparable", f"Run {error.message}.") from None
     assert candidate.bundle and baseline.bundle  # a run without one has no cases
     return compare_runs(candidate.store, candidate.bundle, baseline.bundle)
+
+
+def _case(records: Records, case_id: str) -> Row:
+    """Return one case's row, with lists of its outputs (`observe`), scores (`measure`) and any `transcript` rows.
+
+    Raises ConfigError if the run has no such case.
+    """
+
+    def about(name: str) -> list[Row]:
+        batches = records[name].batches() if name in records else ()
+        return [row for batch in batches for row in decoded_rows(batch.filter(pc.equal(batch["case_id"], case_id)))]
+
+    if not (found := about("cases")):
+        known = (row[0] for row in islice(records["cases"].rows("case_id"), 10_000))
+        raise ConfigError("no_such_case", f"the run has no case {case_id!r}. {nearest(case_id, known)}")
+    names = ("observe", "measure", "transcript") if "transcript" in records else ("observe", "measure")
+    return found[0] | {name: about(name) for name in names}
+
+
+def _troubled(records: Records, spec: Spec, kind: str, limit: int | None) -> tuple[list[Row], int]:
+    """Return rows for the first `limit` failed or missing scores (all if None), and the total number of such scores.
+
+    `kind` is "failure" or "missing". Each row also has the case's input and expected value, and the output. If the run
+    ended before scoring, the system's errors are returned as the missing scores.
+    """
+    if "observe" not in records or not (slots := len(records["observe"])):
+        return [], 0
+    scores = Scores(spec, records)
+    found = np.flatnonzero(troubles(scores, kind))
+    first = found[np.argsort(found % slots, kind="stable")][:limit].tolist()
+    if "measure" in records:
+        rows = take(records["measure"], first, ("case_id", "replicate", "criterion", "score", "code", "reason"))
+        overrulings = {each.name: scores.overrulings(each.name) for each in spec.criteria}
+        for row, number in zip(rows, first):
+            overruling = overrulings[row["criterion"]].get(number % slots, row)
+            row.update(code=overruling["code"], reason=overruling["reason"])
+    else:
+        rows = take(records["observe"], first, ("case_id", "replicate", "error_kind", "error"), _as_unmeasured)
+    at, replicates = [row % slots for row in first], slots // len(records["cases"])
+    cases = take(records["cases"], [slot // replicates for slot in at], ("input", "expected"))
+    outputs = take(records["observe"], at, ("output",))
+    return [row | given | output for row, given, output in zip(rows, cases, outputs)], len(found)
+
+
+def _as_unmeasured(observation: Row) -> Row:
+    slot = {name: observation[name] for name in ("case_id", "replicate")}
+    return slot | {"code": f"system_{observation['error_kind']}", "reason": observation["error"]}

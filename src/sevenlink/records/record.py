@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 import weakref
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any, NamedTuple, Self
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 
 from sevenlink.core.limits import MB
 from sevenlink.core.secrets import any_known, holds_secret, masked, may_hold_secret
+from sevenlink.core.values import loads
 from sevenlink.records.schemas import DECLARED, SCHEMAS
 
 _GROUP_ROWS, _GROUP_BYTES = 20_000, 8 * MB  # the limits of a Parquet row group
@@ -20,6 +22,11 @@ _ROWS_TURNED = 128  # rows turned into columns at a time, so that they stay in t
 
 MARK = "masked"  # the column, in a record that has it, that is true where a secret was masked
 ATTRIBUTE_PREFIX = "fact:"  # starts the name of a column that holds a `CaseAttribute`
+
+Row = dict[str, Any]
+
+# The columns of records that hold JSON text.
+JSON_COLUMNS = ("input", "expected", "metadata", "recorded", "output", "stages", "messages")
 
 # The cases are the user's own, and are sent as they are. The others derive from records that are masked already.
 _AS_GIVEN = ("cases", "labels", "diagnose", "patterns", "decide", "recommend")
@@ -302,3 +309,28 @@ def to_rows(table: Any) -> Iterator[tuple[Any, ...]]:
     return zip(
         *([None] * len(column) if column.null_count == len(column) else column.to_pylist() for column in table.columns)
     )
+
+
+def decoded_rows(table: Any) -> Iterator[Row]:
+    """Yield the rows of an Arrow table or batch as dicts, with the columns that hold JSON text parsed."""
+    for row in table.to_pylist():
+        yield row | {name: loads(row[name]) for name in JSON_COLUMNS if row.get(name) is not None}
+
+
+def take(
+    record: Record, rows: Sequence[int], columns: Sequence[str], reshape: Callable[[Row], Row] = dict
+) -> list[Row]:
+    """Return these `columns` of a record's rows at the positions `rows`, in that order, with their JSON decoded.
+
+    Each row is passed through `reshape`. Only the Parquet row groups that hold the rows are read, one at a time.
+    """
+    wanted, found, start = sorted(set(rows)), list[Row](), 0
+    parquet = pq.ParquetFile(record.open(), pre_buffer=False)
+    for group in range(parquet.num_row_groups):
+        end = start + parquet.metadata.row_group(group).num_rows
+        if here := [row - start for row in wanted[len(found) : bisect_left(wanted, end)]]:
+            found += map(
+                reshape, decoded_rows(parquet.read_row_group(group, list(columns), use_threads=False).take(here))
+            )
+        start = end
+    return [found[bisect_left(wanted, row)] for row in rows]

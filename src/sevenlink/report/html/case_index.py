@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from sevenlink.analysis.scores import Indexes, Scores, floats
 from sevenlink.core.limits import MB
 from sevenlink.core.values import storable
-from sevenlink.evidence.recorded import JSON_COLUMNS
-from sevenlink.records.record import Records
+from sevenlink.records.record import JSON_COLUMNS, Records
 from sevenlink.records.spec import Spec
 from sevenlink.summary import Factor
 

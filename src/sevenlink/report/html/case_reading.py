@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sevenlink.analysis.scores import Scores
-from sevenlink.evidence.recorded import Row, take
 from sevenlink.records.order import only_cases
-from sevenlink.records.record import Record, Records
+from sevenlink.records.record import Record, Records, Row, take
 from sevenlink.report.html.case_index import CaseIndex, Filter
 
 _OBSERVED = ("output", "stages", "error_kind", "error", "latency_ms", "input_tokens", "output_tokens")

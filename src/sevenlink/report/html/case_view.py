@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sevenlink.core.documents import relevant_ids
 from sevenlink.core.values import Remembered, count
-from sevenlink.evidence.recorded import Row
+from sevenlink.records.record import Row
 from sevenlink.report import words
 from sevenlink.report.html.case_index import Filter
 from sevenlink.report.html.case_reading import Case, Observation

@@ -6,8 +6,7 @@ from typing import Any
 
 from sevenlink.core.values import count
 from sevenlink.evaluators.rubrics import GROUNDED
-from sevenlink.evidence.recorded import Row
-from sevenlink.records.record import Records
+from sevenlink.records.record import Records, Row
 from sevenlink.report.html.case_values import transcript_html, value_html
 from sevenlink.report.html.case_view import Links, folded, well
 from sevenlink.report.html.markup import KB, Child, Html, definition_list, el, listed, name
