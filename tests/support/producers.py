@@ -11,7 +11,7 @@ from sevenlink.calls.stage import Details
 from sevenlink.core.transcript import tool_calls
 from sevenlink.readers.replies import join_exchanges, read_exchange
 from sevenlink.readers.traces.cases import as_case
-from sevenlink.readers.traces.otel import sdk_span
+from sevenlink.readers.traces.formats import sdk_span
 from sevenlink.systems.results import answer_of
 
 KEPT = Path(__file__).parents[1] / "fixtures" / "producers.json.gz"

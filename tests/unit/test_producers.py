@@ -9,7 +9,7 @@ import pytest
 from support.producers import CALLED, TRACERS, calls_in_spans, calls_seen, recordings
 
 from sevenlink.readers.traces.cases import as_case
-from sevenlink.readers.traces.otel import sdk_span
+from sevenlink.readers.traces.formats import sdk_span
 from sevenlink.readers.traces.spans import parsed
 
 SOURCES = ("messages", "model calls", *TRACERS)

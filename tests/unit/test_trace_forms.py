@@ -7,7 +7,7 @@ import pytest
 from support.producers import calls_in, recordings
 from support.traces import agent_trace, as_jaeger, chat, request, said, span
 
-from sevenlink.readers.traces.dataset import trace_rows
+from sevenlink.readers.traces import trace_rows
 
 
 def read(path):

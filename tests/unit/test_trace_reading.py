@@ -13,7 +13,7 @@ from support.traces import agent_trace, chat, request, said, span
 from sevenlink.core.transcript import shows_every_call, tool_calls
 from sevenlink.core.values import ABSENT, lookup
 from sevenlink.errors import ConfigError
-from sevenlink.readers.traces.dataset import trace_rows
+from sevenlink.readers.traces import trace_rows
 
 
 def read(path, warnings=None, **options):

@@ -13,8 +13,18 @@ from sevenlink.core.secrets import public_url
 from sevenlink.core.values import storable
 from sevenlink.errors import nearest
 from sevenlink.importers import deepeval, inspect_ai, lm_eval, openai_evals, promptfoo, table
-from sevenlink.importers.layout import Row, SpooledRows, cell
-from sevenlink.importers.results import NO_REPLICATE, Options, Results, Source, Trial, check_replicates, refusal
+from sevenlink.importers.layout import cell
+from sevenlink.importers.results import (
+    NO_REPLICATE,
+    Options,
+    Results,
+    Row,
+    Source,
+    SpooledRows,
+    Trial,
+    check_replicates,
+    refusal,
+)
 from sevenlink.readers import files
 from sevenlink.readers.tables import as_id
 

@@ -1,23 +1,16 @@
-"""Holds an imported table's rows on disk, and works out which columns are its ids and its scores."""
+"""Works out which columns of an imported table hold its case ids and its scores."""
 
-import marshal
 import re
-import tempfile
-import weakref
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from sevenlink.core.values import ABSENT, VERDICTS, lookup
 from sevenlink.errors import nearest
 from sevenlink.importers.criteria import score
-from sevenlink.importers.results import Source, refusal
+from sevenlink.importers.results import Row, Source, SpooledRows, refusal
 from sevenlink.readers.tables import BY_ORDER
-
-Row = dict[str, Any]
-_Item = TypeVar("_Item")
 
 FORMATS = (
     "Sevenlink reads the results of Inspect AI, promptfoo, lm-eval, DeepEval, Ragas and OpenAI Evals, "
@@ -36,51 +29,6 @@ _DIGITS = re.compile(r"\d+")
 _TREC = re.compile(r"\S+\s+(Q?0|\d+)\s+\S+\s+-?\d+(\s+-?[\d.e+-]+\s+\S+)?")  # a line of qrels, or of a run
 _PROMPTFOO_COLUMN = re.compile(r"\[.+\] .+", re.DOTALL)  # [provider] prompt
 _PROMPTFOO_CELL = re.compile(r"\[(PASS|FAIL|ERROR)\].*|(PASS|FAIL|ERROR)", re.DOTALL)
-
-
-class SpooledRows:
-    """Keeps a table's rows in a temporary file, so that an import's memory does not grow with their text."""
-
-    def __init__(self, rows: Iterable[tuple[int, Row]]) -> None:
-        self.numbers = array("q")  # of each row, as the user sees it
-        self.columns: dict[str, None] = {}  # in the order in which they first appear
-        self._file, self._offsets = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        known, end = self.columns.keys(), 0
-        for number, row in rows:
-            if not row.keys() <= known:
-                self.columns.update(dict.fromkeys(row))
-            self.numbers.append(number)
-            end += self._file.write(marshal.dumps(row, 2))
-            self._offsets.append(end)
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def __getitem__(self, at: int) -> Row:
-        start = self._offsets[at]
-        self._file.seek(start)
-        row: Row = marshal.loads(self._file.read(self._offsets[at + 1] - start))
-        return row
-
-    def __iter__(self) -> Iterator[Row]:
-        return map(self.__getitem__, range(len(self)))
-
-
-class MadeOnDemand(Sequence[_Item]):
-    """A sequence that stores no items, and calls `make(index)` each time that an item is read."""
-
-    def __init__(self, length: int, make: Callable[[int], _Item]) -> None:
-        self._positions, self._make = range(length), make
-
-    def __len__(self) -> int:
-        return len(self._positions)
-
-    def __getitem__(self, at: Any) -> Any:
-        return list(map(self._make, self._positions[at])) if isinstance(at, slice) else self._make(self._positions[at])
-
-    def __iter__(self) -> Iterator[_Item]:
-        return map(self._make, self._positions)
 
 
 def refuse_other_formats(rows: SpooledRows, source: Source) -> None:

@@ -3,8 +3,8 @@
 The names are those of ragas/dataset_schema.py and ragas/metrics in Ragas 0.4.3, and the sample's fields of 0.1.
 """
 
-from sevenlink.importers.layout import LIKE_AN_ID, NO_ID, Layout, SpooledRows, holds_scores
-from sevenlink.importers.results import Options, Results
+from sevenlink.importers.layout import LIKE_AN_ID, NO_ID, Layout, holds_scores
+from sevenlink.importers.results import Options, Results, SpooledRows
 
 TOOL = "Ragas"
 

@@ -1,10 +1,18 @@
-"""Defines `Source`, the open file that every importer takes, and `Results`, the common form that each returns."""
+"""Defines the data structures that importers share.
 
+`Source` is the open file that every importer takes, `SpooledRows` holds a table's rows while they are imported, and
+`Results` is the common form that each importer returns.
+"""
+
+import marshal
+import tempfile
+import weakref
+from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, TypeVar
 
 from sevenlink.core.values import dumps, id_of_input
 from sevenlink.errors import ConfigError
@@ -12,6 +20,8 @@ from sevenlink.readers import files
 from sevenlink.readers.tables import READING_SETTINGS, Table, read_table
 from sevenlink.records.spec import Criterion
 
+Row = dict[str, Any]
+_Item = TypeVar("_Item")
 Range = tuple[float, float]
 Score = float | str  # a number, or else the cause for which it is missing
 
@@ -67,6 +77,51 @@ class Source:
             return {}
         content = files.read_document(self.file, self.name, self.options.encoding)
         return content if isinstance(content, dict) else {}
+
+
+class SpooledRows:
+    """Keeps a table's rows in a temporary file, so that an import's memory does not grow with their text."""
+
+    def __init__(self, rows: Iterable[tuple[int, Row]]) -> None:
+        self.numbers = array("q")  # of each row, as the user sees it
+        self.columns: dict[str, None] = {}  # in the order in which they first appear
+        self._file, self._offsets = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        known, end = self.columns.keys(), 0
+        for number, row in rows:
+            if not row.keys() <= known:
+                self.columns.update(dict.fromkeys(row))
+            self.numbers.append(number)
+            end += self._file.write(marshal.dumps(row, 2))
+            self._offsets.append(end)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, at: int) -> Row:
+        start = self._offsets[at]
+        self._file.seek(start)
+        row: Row = marshal.loads(self._file.read(self._offsets[at + 1] - start))
+        return row
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(self.__getitem__, range(len(self)))
+
+
+class MadeOnDemand(Sequence[_Item]):
+    """A sequence that stores no items, and calls `make(index)` each time that an item is read."""
+
+    def __init__(self, length: int, make: Callable[[int], _Item]) -> None:
+        self._positions, self._make = range(length), make
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, at: Any) -> Any:
+        return list(map(self._make, self._positions[at])) if isinstance(at, slice) else self._make(self._positions[at])
+
+    def __iter__(self) -> Iterator[_Item]:
+        return map(self._make, self._positions)
 
 
 @dataclass(slots=True)

@@ -11,9 +11,6 @@ from sevenlink.importers import ragas
 from sevenlink.importers.criteria import NOT_A_SCORE, ScoreColumn
 from sevenlink.importers.layout import (
     Layout,
-    MadeOnDemand,
-    Row,
-    SpooledRows,
     cell,
     check_flags,
     complete,
@@ -24,9 +21,12 @@ from sevenlink.importers.results import (
     NO_REPLICATE,
     TABLE,
     Case,
+    MadeOnDemand,
     Results,
+    Row,
     Score,
     Source,
+    SpooledRows,
     Trial,
     check_replicates,
     content_id,

@@ -358,8 +358,8 @@ def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None], doubts: 
     An unusable trace becomes a row with an error. A missing page of traces is appended to `doubts`. Raise ConfigError
     if the suite takes a case's field from what the system did, such as its output.
     """
+    from sevenlink.readers.traces import trace_rows
     from sevenlink.readers.traces.cases import OF_THE_SYSTEM
-    from sevenlink.readers.traces.dataset import trace_rows
 
     dataset, file = suite.dataset, tempfile.TemporaryFile()  # noqa: SIM115
     for key in ("id", "input", "expected", "metadata", "group_id"):
