@@ -11,6 +11,7 @@ from typing import Any
 
 from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Score, Source, Trial, content_id, refusal, tell_apart
+from sevenlink.readers.parts import camel_keys
 
 _LISTS = ("testCases", "conversationalTestCases", "testResults")
 _BY_POSITION = re.compile(r"(conversational_)?test_case_\d+")
@@ -23,8 +24,9 @@ def read(source: Source) -> Results | None:
     if source.document.keys() == {"testRunLink"}:
         advice = "Set DEEPEVAL_RESULTS_FOLDER, and import the file that DeepEval writes there."
         raise refusal(source.name, f"it holds only a link to DeepEval's results. {advice}")
-    run = _camel(source.document.get("testRunData") or source.document)
-    tests = [_camel(test) for key in _LISTS if isinstance(run.get(key), list) for test in run[key]]
+    # Files have the key `metricsData`, where DeepEval's Python objects have `metrics_data`.
+    run = camel_keys(source.document.get("testRunData") or source.document)
+    tests = [camel_keys(test) for key in _LISTS if isinstance(run.get(key), list) for test in run[key]]
     if "testRunData" not in source.document and not any(_metrics(test) or "order" in test for test in tests):
         return None
     results = Results("DeepEval", run.get("datasetAlias") or PurePath(source.name).stem.lstrip("."))
@@ -41,17 +43,11 @@ def read(source: Source) -> Results | None:
     return results
 
 
-def _camel(fields: Any) -> dict[str, Any]:
-    """Return a dict with its keys in camelCase, or {} for any other value. DeepEval uses both spellings of a key."""
-    items = fields.items() if isinstance(fields, dict) else ()
-    return {re.sub(r"_(\w)", lambda found: found[1].upper(), key): value for key, value in items}
-
-
 def _metrics(test: dict[str, Any]) -> list[dict[str, Any]]:
     found = [*(test.get("metricsData") or test.get("metricsMetadata") or []), *(test.get("classifications") or [])]
     if test.get("expectationsData"):
         found.append({"name": "Expectations", **test["expectationsData"]})
-    metrics = list(map(_camel, found))
+    metrics = list(map(camel_keys, found))
     for metric in metrics:
         if "threshold" in metric and metric.get("score") is None:  # a NaN, which DeepEval fails
             metric["error"] = metric.get("error") or "it gave no score"
@@ -59,9 +55,9 @@ def _metrics(test: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _traced(test: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    trace = _camel(test.get("trace"))
+    trace = camel_keys(test.get("trace"))
     for part in [trace, *(span for key in trace if key.endswith("Spans") for span in trace[key] or [])]:
-        yield from _metrics(_camel(part))
+        yield from _metrics(camel_keys(part))
 
 
 def _case(test: dict[str, Any], results: Results, directions: dict[str, set[bool]]) -> Case:

@@ -100,7 +100,7 @@ def decode(data: bytes, name: str) -> str:
     try:
         return open_text(io.BytesIO(data), name).read()
     except UnicodeError as error:
-        raise ConfigError("bad_encoding", f"{name} cannot be read as text: {error}. Save it as UTF-8.") from None
+        raise undecodable(name, error, has_setting=False) from None
 
 
 def open_text(file: BinaryIO, name: str, encoding: str | None = None) -> io.TextIOWrapper:
@@ -124,8 +124,11 @@ class _Borrowed(io.TextIOWrapper):
         """Do nothing, so that the underlying file stays open for its owner."""
 
 
-def undecodable(name: str, cause: object) -> ConfigError:
-    advice = "Save it as UTF-8, or set `encoding` (--encoding), such as cp1252 for Excel's CSV in Western Europe"
+def undecodable(name: str, cause: object, *, has_setting: bool = True) -> ConfigError:
+    """Return the error for a file that cannot be decoded. With `has_setting`, it also suggests setting `encoding`."""
+    advice = "Save it as UTF-8"
+    if has_setting:
+        advice += ", or set `encoding` (--encoding), such as cp1252 for Excel's CSV in Western Europe"
     return ConfigError("bad_encoding", f"{name} cannot be read as text: {cause}. {advice}.")
 
 

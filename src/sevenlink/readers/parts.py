@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Literal
 
-from pydantic.alias_generators import to_snake
+from pydantic.alias_generators import to_camel, to_snake
 from pydantic_core import from_json
 
 from sevenlink.core.transcript import Message
@@ -71,6 +71,7 @@ _ARGUMENTS = ("arguments", "args", "kwargs", "input", "server_tool_call", "actio
 _OUTCOME = ("content", "response", "result", "output", "outputs", "results", "tools", "server_tool_call_response")
 
 snake_case = lru_cache(maxsize=1024)(to_snake)
+_camel_case = lru_cache(maxsize=1024)(to_camel)
 
 # The name in a transcript, and what providers call the same tool.
 OTHER_NAMES = {
@@ -160,6 +161,12 @@ def first(holder: Json, *keys: str) -> Any:
         if (value := holder.get(key)) is not None:
             return value
     return None
+
+
+def camel_keys(holder: Any) -> Json:
+    """Return a copy of a dict with its snake_case keys in camelCase, or {} if `holder` is not a dict."""
+    items = holder.items() if isinstance(holder, dict) else ()
+    return {_camel_case(key) if "_" in key else key: value for key, value in items}
 
 
 def type_of(part: Json) -> str:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sevenlink.core.transcript import OFFERED, Message, Transcript, tool_calls, unfit, with_offered
+from sevenlink.core.transcript import OFFERED, Message, Transcript, last_turn, tool_calls, unfit, with_offered
 from sevenlink.readers.bodies import ModelReply, read_body
 from sevenlink.readers.messages import each_call_once, read_messages
 from sevenlink.readers.parts import Json, changed, json_within, message, offered_tools
@@ -106,7 +106,7 @@ class _Joined:
         self.messages += reply
 
     def add_request(self, asked: Transcript) -> None:
-        turn = max((at for at, each in enumerate(asked) if each["role"] == "user"), default=0)
+        turn = last_turn(asked)
         paired = tool_calls(asked)
         results = {id(call.result) for call in paired}
         calls, seen = iter(paired), Counter[str]()

@@ -140,7 +140,7 @@ def _spans(url: str, pages: Pages, warn: Callable[[str], None]) -> Iterator[tupl
                         pages.note(part, spans, url.rpartition("/")[0])
                     yield from map(_stored, spans)
         except UnicodeError as error:
-            raise ConfigError("bad_encoding", f"{name} cannot be read as text: {error}. Save it as UTF-8.") from None
+            raise files.undecodable(name, error, has_setting=False) from None
         except _DAMAGE as error:
             raise ConfigError("bad_traces", f"{name} is damaged, or no file of traces ({error!r:.200})") from None
 

@@ -7,13 +7,11 @@ responses of its API, or the rows of its export to a bucket.
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
 from itertools import chain
 from typing import Any
 
-from pydantic.alias_generators import to_camel
-
 from sevenlink.errors import ConfigError
+from sevenlink.readers.parts import camel_keys, snake_case
 from sevenlink.readers.traces.spans import DROPPED, REMOTE_PARENT, SCOPE, TOOL, Span, nanoseconds, parsed
 from sevenlink.readers.traces.tree import CALL_ID, TOOL_NAME
 
@@ -54,12 +52,7 @@ _PARENT_IS_REMOTE = 0x200  # among a span's flags
 
 def _get(holder: dict[str, Any], name: str) -> Any:
     """Return a field by its camelCase name or its snake_case name, since Protobuf's JSON allows both."""
-    return holder[name] if name in holder else holder.get(_snake(name))
-
-
-@cache
-def _snake(name: str) -> str:
-    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)
+    return holder[name] if name in holder else holder.get(snake_case(name))
 
 
 def _resource_spans(document: dict[str, Any]) -> list[dict[str, Any]] | None:
@@ -225,8 +218,6 @@ _KEPT = {
     ),
 }
 
-_camel = lru_cache(maxsize=256)(to_camel)
-
 
 def _is_langfuse(document: dict[str, Any]) -> bool:
     """Return whether a document has the keys of one of Langfuse's traces or observations."""
@@ -240,11 +231,11 @@ def _langfuse_spans(document: dict[str, Any]) -> Iterator[Span]:
 
     The trace itself becomes the root span, with the trace's id.
     """
-    document = _camel_case(document)
+    document = camel_keys(document)  # the export to a bucket has the API's keys in snake case
     if "traceId" in document:
         yield _observation(document, str(document["traceId"]))
         return
-    trace = _camel_case(document.get("trace") or document)
+    trace = camel_keys(document.get("trace") or document)
     trace_id, listed = str(trace["id"]), document.get("observations") or trace.get("observations") or ()
     metadata, start = _object(trace.get("metadata")), nanoseconds(trace.get("timestamp"))
     attributes = _described(trace) | {"openinference.span.kind": "CHAIN", **_content(trace)}
@@ -252,12 +243,7 @@ def _langfuse_spans(document: dict[str, Any]) -> Iterator[Span]:
     resource = _object(metadata.get("resourceAttributes"))
     yield Span(trace_id, trace_id, None, str(trace.get("name") or ""), start, start, None, attributes, [], resource)
     # Lists of traces name their observations by id alone.
-    yield from (_observation(_camel_case(each), trace_id) for each in listed if isinstance(each, dict))
-
-
-def _camel_case(row: dict[str, Any]) -> dict[str, Any]:
-    """Return a row with its snake_case keys, as in Langfuse's export to a bucket, changed to the API's camelCase."""
-    return {_camel(key) if "_" in key else key: value for key, value in row.items()}
+    yield from (_observation(camel_keys(each), trace_id) for each in listed if isinstance(each, dict))
 
 
 def _object(value: Any) -> dict[str, Any]:
