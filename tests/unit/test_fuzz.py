@@ -393,7 +393,7 @@ def read_traces(tmp_path):
 
     def read(data, name="t.json"):
         (tmp_path / name).write_bytes(data if isinstance(data, bytes) else json.dumps(data).encode())
-        with traces_as_rows(suite, str(tmp_path / name), lambda _: None) as file:
+        with traces_as_rows(suite, str(tmp_path / name), lambda _: None, []) as file:
             file.seek(0)
             return [json.loads(line) for line in file]
 
