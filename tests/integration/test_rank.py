@@ -98,3 +98,35 @@ def test_a_table_with_every_column_and_long_names_fits_80_columns(project):
     lines = ranking_lines(Ranking.model_validate(found | {"ranking": rows, "cheapest": names[0]}))
     assert max(map(len, lines)) <= 80
     assert lines[lines.index(names[0]) + 1].endswith("12346 [11000, 13001]  yes, cheapest")
+
+
+def test_a_mean_over_classes_keeps_each_case_with_its_class(project):
+    def run(version, rows):
+        evaluators = [{"type": "classification", "criterion": "pet"}]
+        suite = project.suite(rows, system={"recorded": {"field": "said"}}, evaluators=evaluators, gate={})
+        return suite.run(system_version=version).run_id
+
+    # Every cat is right and every dog is wrong, so the mean recall is a half, in whatever order the cases come.
+    rows = [{"id": f"c{at}", "input": at, "expected": "dog" if at < 10 else "cat", "said": "cat"} for at in range(40)]
+    runs = [run("all", rows), run("reversed", rows[::-1])]
+
+    def ranking(*runs):
+        result = project.cli("rank", *runs, "--metric", "pet.macro_recall", "--json")
+        assert result.code == 0, result.err
+        return {each["name"]: each for each in result.data["ranking"]}
+
+    assert [each["estimate"] for each in ranking(*runs).values()] == [0.5, 0.5]
+    fewer = run("fewer", rows[5:])
+    for found in (ranking(runs[0], fewer), ranking(fewer, runs[0])):
+        assert (found["fewer"]["estimate"], found["fewer"]["missing"]) == (0.5, 5)
+        assert found["fewer"]["upper"] > found["all"]["upper"]
+
+
+@pytest.mark.parametrize(("kind", "said"), [("classification", "true"), ("probability", 0.9)])
+def test_a_classifier_that_lacks_cases_is_ranked(project, kind, said):
+    rows = [{"id": f"c{at}", "input": at, "expected": at % 4 > 0, "said": said} for at in range(20)]
+    parts = {"system": {"recorded": {"field": "said"}}, "evaluators": [{"type": kind, "criterion": "p"}], "gate": {}}
+    runs = [project.suite(rows[start:], **parts).run(system_version=f"v{start}").run_id for start in (0, 4)]
+    result = project.cli("rank", *runs, "--json")
+    assert result.code == 0, result.err
+    assert {each["name"]: each["missing"] for each in result.data["ranking"]} == {"v0": 0, "v4": 4}

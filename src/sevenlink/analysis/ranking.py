@@ -1,14 +1,15 @@
 """Ranks several systems by one metric, and says of each whether another is surely better on the same cases."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sevenlink import stats
 from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.metric_kinds import kind_of
-from sevenlink.analysis.scores import Floats, Indexes, Scores, Series
+from sevenlink.analysis.scores import Floats, Indexes, Predictions, Scores, Series
 from sevenlink.core.values import as_text, count, digest, loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.metrics import Metric
@@ -117,7 +118,7 @@ def _on_the_same_cases(systems: Sequence[RankedSystem], metric: Metric, notes: l
     holds = np.zeros((len(systems), size), bool)
     for held, at, series in zip(holds, positions, own):
         held[at] = series.eligible
-    wanted = holds.any(axis=0)
+    wanted = np.asarray(holds.any(axis=0))
     for system, held in zip(systems, holds):
         if not (held & holds[0]).any():
             message = f"{system.name} and {systems[0].name} have no case in common, by id, input and expected value"
@@ -125,17 +126,42 @@ def _on_the_same_cases(systems: Sequence[RankedSystem], metric: Metric, notes: l
         if lacking := int((wanted & ~held).sum()):
             notes.append(f"{system.name} lacks {count(lacking, 'case')} that others have, which count as missing.")
     groups = _groups(own, positions, size)
-    spread = (_spread(series, at, size)._replace(groups=groups).take(wanted) for series, at in zip(own, positions))
+    shared: dict[str, Any] = {"groups": groups, "predictions": _true_classes(own, positions, wanted, groups)}
+    spread = (_spread(series, at, size)._replace(**shared).take(wanted) for series, at in zip(own, positions))
     return [series_for(metric, series) for series in spread]
 
 
+def _true_classes(
+    own: Sequence[Series], positions: Sequence[Indexes], wanted: NDArray[np.bool_], groups: Indexes | None
+) -> Predictions | None:
+    """Return the true class of each case of all systems, or None if no system's criterion is a classification.
+
+    `wanted` marks the cases that are ranked on. The result holds no predicted classes, because every metric that can be
+    ranked needs only the scores and the true classes.
+    """
+    found = [(series.predictions, at) for series, at in zip(own, positions) if series.predictions]
+    if not found:
+        return None
+    names, truth = sorted({name for each, _ in found for name in each.names}), np.full(len(wanted), -1)
+    for each, at in found:
+        has_class = each.truth >= 0
+        truth[at[has_class]] = np.array([names.index(name) for name in each.names], np.int64)[each.truth[has_class]]
+    clusters = np.arange(len(wanted)) if groups is None else groups
+    sizes = np.bincount(clusters, wanted).astype(np.int64)[clusters]
+    fewest = max(each.fewest_classes for each, _ in found)
+    return Predictions(names, truth, np.zeros((len(wanted), 0), np.int64), sizes, fewest)
+
+
 def _spread(series: Series, at: Indexes, size: int) -> Series:
+    """Return one system's scores moved to the rows `at` of `size` rows. The other rows are missing."""
+
     def grid(values: Floats) -> Floats:
         whole = np.full((size, values.shape[1]), np.nan)
         whole[at] = values
         return whole
 
-    return series._replace(values=grid(series.values), passed=grid(series.passed), eligible=np.ones(size, bool))
+    values, passed = grid(series.values), grid(series.passed)
+    return series._replace(values=values, passed=passed, eligible=np.ones(size, bool), forecasts=None)
 
 
 def _positions(systems: Sequence[RankedSystem]) -> tuple[list[Indexes], int]:
