@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
+from sevenlink.engine.accounting import calls_needed
 from sevenlink.engine.caller import Executor, Remembering
 from sevenlink.engine.job import Documents, GitBaseline, Given, Job, VariantBaseline, new_run_id
 from sevenlink.engine.link import Runner
@@ -20,7 +21,8 @@ from sevenlink.flows.steps import Scored, Steps
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import BaselineReview, Spec
-from sevenlink.runs import baselines, planning
+from sevenlink.runs import baseline_checks as checks
+from sevenlink.runs import baselines
 from sevenlink.runs.attempt import execute
 from sevenlink.runs.baseline_scores import needs_scoring_again, with_new_scores, with_todays_cases
 from sevenlink.runs.git_baseline import CannotRun, run_of_commit
@@ -48,7 +50,7 @@ class BaselineSide:
         self._observed: dict[tuple[str, int], Observation] = {}
         self._work = SideWork(state)
         self._edits = edits.SuiteEdits(self._work, self._baseline_on)
-        self.needed = Counter[str]()  # in a dry run, the baseline's calls, as `planning.needed` counts them
+        self.needed = Counter[str]()  # in a dry run, the baseline's calls, as `calls_needed` counts them
 
     def __enter__(self) -> Self:
         try:
@@ -78,7 +80,9 @@ class BaselineSide:
         elif self._old and not (self._old_suite or self._cannot_run):
             self._load_earlier_suite(job, candidate, self._old)
         if stored := job.stored_baseline:
-            job = edits.noting_same_code(job, candidate, stored.summary.system_fingerprint, stored.summary.model_dump())
+            job = checks.noting_same_code(
+                job, candidate, stored.summary.system_fingerprint, stored.summary.model_dump()
+            )
         if job.stored_baseline and needs_scoring_again(job):
             again = self._score(job, with_todays_cases(job.stored_baseline.records, job.all_cases))
             job = with_new_scores(job, again)
@@ -137,12 +141,12 @@ class BaselineSide:
             system, observation = self._system(job), self._observation(job, job.all_cases)
             observed = observation.node
             assert observed
-            edits.check_has_one_model(job, candidate)
+            checks.check_has_one_model(job, candidate)
             if self._old:
-                edits.check_sees_the_change(job, system, observed, candidate, self._old.checkout)
+                checks.check_sees_the_change(job, system, observed, candidate, self._old.checkout)
             entry = run_of_commit(job, self._live) if isinstance(self._live, GitBaseline) else None
             if entry:
-                edits.check_is_as_stored(register.read(job.store, entry), observed)
+                checks.check_is_as_stored(register.read(job.store, entry), observed)
         except CannotRun as error:
             self._cannot_run = error
             return self._with_stored_run(job, candidate, error)
@@ -155,20 +159,20 @@ class BaselineSide:
         self._own_run = own
         self._count(own.runner.state.calls, "system", "evaluators")
         if self._state.is_dry:
-            self.needed = Counter(planning.needed(own.job, own.runner.nodes))
+            self.needed = Counter(calls_needed(own.job, own.runner.nodes))
             self.needed["paid"] += self.needed["system"] * (not own.job.stages and system.recorded is None)
         job = baselines.with_own_run(job, self._run_id, records)
-        return edits.noting_same_code(job, candidate, observed.facts.get("fingerprint"), observed.facts)
+        return checks.noting_same_code(job, candidate, observed.facts.get("fingerprint"), observed.facts)
 
     def _system(self, job: Job) -> System:
         if self._cannot_run:
             raise self._cannot_run
         if isinstance(self._live, VariantBaseline):
-            edits.check_is_another_variant(job, self._live)
+            checks.check_is_another_variant(job, self._live)
             return self._live.system
         assert self._old
         self._old_suite = self._old_suite or self._old.load()
-        edits.check_is_another_system(job.declared(), self._old_suite.system, has_file=self._old.file is not None)
+        checks.check_is_another_system(job.declared(), self._old_suite.system, has_file=self._old.file is not None)
         return self._old_suite.system
 
     def _observation(self, job: Job, cases: Record) -> Observation:
@@ -186,9 +190,7 @@ class BaselineSide:
             else:
                 asked = replace(job, options=replace(job.options, observes_again=again))
                 observation = self._work.observe(_variant_job(asked, self._run_id), self._executor)
-            self._work.stop_with(observation.halt)
-            if observation.halt:
-                raise CannotRun("it gave only errors", observation.halt.message)
+            self._work.require_outputs(observation.halt)
             self._observed[cases.sha256, replicates] = observation
         return self._observed[cases.sha256, replicates]
 
@@ -213,7 +215,7 @@ class BaselineSide:
             problem = f"The system of commit {live.commit:.12} cannot be run as it was: {error.why}."
             advice = "No run of that commit is stored. Run the suite there, with this store, or name another baseline."
             entry, checkout = run_of_commit(job, live), getattr(self._old, "checkout", None)
-            if entry and checkout and (doubt := edits.why_outputs_may_be_old(job, candidate, checkout)):
+            if entry and checkout and (doubt := checks.why_outputs_may_be_old(job, candidate, checkout)):
                 problem, advice = doubt, "Or give --fresh."
             elif entry:
                 job = job.adding(warnings=[f"{problem} Its stored run {entry.id} is the baseline."])

@@ -16,6 +16,7 @@ import numpy as np
 from sevenlink import tasks
 from sevenlink.analysis.interventions import CHECK, CHECK_CONTROL, CONTROL, SEARCH, PutBack, rows_of
 from sevenlink.analysis.traits import evenly
+from sevenlink.engine.accounting import paid_calls
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Given, Job
 from sevenlink.engine.link import Runner
@@ -24,13 +25,12 @@ from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.flows.dry_run import check_quota
 from sevenlink.flows.launch import launch
 from sevenlink.flows.old_system import OldSystem, suite_file_in
-from sevenlink.flows.side_work import SideState, SideWork
+from sevenlink.flows.side_work import SideWork
 from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
 from sevenlink.runs.attempt import execute
 from sevenlink.runs.diagnosis import Arm, Reverting, recoveries
 from sevenlink.runs.git_baseline import CannotRun, OldCheckout
-from sevenlink.runs.planning import paid_calls
 from sevenlink.runs.prepare import own_files
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.variants import as_variant, differing_settings, with_settings
@@ -205,12 +205,12 @@ class _Experiment:
         return found
 
     def _scored(self, put_back: PutBack, cases: Record, is_new: bool) -> dict[str, bool | None]:
-        job, reverting, side = self._job, self._reverting, SideState(self._state)
+        job, reverting, work = self._job, self._reverting, SideWork(self._state)
         system = with_settings(
             job.declared().system, [self._changes.settings[name] for name in put_back if name in self._changes.settings]
         )
         system = system.model_copy(update={"replay": not is_new and job.declared().system.replay})
-        salt, budget = [job.id, next(self._salts)], side.left_of(job.declared().budget)
+        salt, budget = [job.id, next(self._salts)], work.budget_left(job)
         observed = self._copy(put_back).observe_as(
             system, salt, cases, reverting.all_cases, reverting.replicates, budget
         )
@@ -218,29 +218,17 @@ class _Experiment:
             self._state.add_usage(party, **amounts)
         for party, calls in observed.calls.items():
             self._state.calls.setdefault(party, Counter()).update(calls)
-        self._stop_with(observed.halt)
+        work.require_outputs(observed.halt)
         assert observed.node
-        runner = Runner(job)
-        runner.state = side
+        steps = work.steps(job, Executor())
         settings = replace(MeasureSettings.of(job), gated=(), arm="treatment")
         try:
-            measured = runner(tasks.measure)(
-                settings, Steps(runner, job, Executor()).caller, cases=cases, **observed.node.records
-            )
+            measured = steps.runner(tasks.measure)(settings, steps.caller, cases=cases, **observed.node.records)
         except Halt as halt:
-            self._stop_with(halt)
+            work.require_outputs(halt)
         finally:
-            self._state.calls["evaluators"].update(side.calls["evaluators"])
+            self._state.calls["evaluators"].update(steps.runner.state.calls["evaluators"])
         return recoveries(job, reverting, cases, measured.measure)
-
-    def _stop_with(self, halt: Halt | None) -> None:
-        """Raise an exception if the experiment's calls were halted, and do nothing if `halt` is None.
-
-        A cancellation or a spent budget stops the whole diagnosis. A halt that comes from errors raises CannotRun.
-        """
-        SideWork(self._state).stop_with(halt)
-        if halt:
-            raise CannotRun("it gave only errors", halt.message)
 
     def _copy(self, put_back: PutBack) -> _PartlyReverted:
         files = frozenset(put_back).difference(self._changes.settings)

@@ -19,7 +19,8 @@ from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record, Records
-from sevenlink.runs.git_baseline import CannotRun, Copy, OldCheckout
+from sevenlink.runs.baseline_checks import Copy
+from sevenlink.runs.git_baseline import CannotRun, OldCheckout
 from sevenlink.store.nodes import Node
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Suite

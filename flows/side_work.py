@@ -46,10 +46,6 @@ class SideState(RunState):
     def spent(self) -> dict[str, float]:
         return self._run.spent()
 
-    def left_of(self, budget: Budget) -> Budget:
-        spent = self.spent()
-        return Budget().model_copy(update={name: limit - spent[name] for name, limit in budget if limit is not None})
-
 
 class SideWork:
     """Runs links for extra work of a run, such as its baseline or other cases, and charges the run for the calls."""
@@ -83,7 +79,8 @@ class SideWork:
         return observation.node
 
     def budget_left(self, job: Job) -> Budget:
-        return SideState(self._state).left_of(job.declared().budget)
+        spent, budget = self._state.spent(), job.declared().budget
+        return Budget().model_copy(update={name: limit - spent[name] for name, limit in budget if limit is not None})
 
     def spend(self, observation: Observation) -> None:
         side = SideState(self._state)
@@ -100,3 +97,9 @@ class SideWork:
         if halt and halt.status != Status.RUN_ERROR:
             self._state.stop(halt.status, halt.reason, halt.message)
         self._state.check()
+
+    def require_outputs(self, halt: Halt | None) -> None:
+        """Raise CannotRun if `halt` says that the extra work gave only errors. Any other halt stops the whole run."""
+        self.stop_with(halt)
+        if halt:
+            raise CannotRun("it gave only errors", halt.message)

@@ -14,7 +14,8 @@ from support.repositories import SUITE, Repository, app, cases
 
 import sevenlink
 from sevenlink.core import limits
-from sevenlink.runs.git_baseline import CannotRun, Copy
+from sevenlink.runs.baseline_checks import Copy
+from sevenlink.runs.git_baseline import CannotRun
 from sevenlink.usercode import packages
 from sevenlink.usercode.processes import can_trace
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,14 +12,15 @@ from pydantic import ConfigDict, Field
 
 from sevenlink.calls.pool import Retry
 from sevenlink.calls.replay import SIMULATED_USER, ModelCall, ModelCalls, tokens_of
-from sevenlink.calls.stage import Details, Row, Stage
+from sevenlink.calls.stage import NOT_RUN, Details, Row, Stage
 from sevenlink.calls.tap import NO_CASE, STARTED_PROCESS, Tap
 from sevenlink.core.model import Model, Price
 from sevenlink.core.values import count
+from sevenlink.engine.job import Job
 from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record
-from sevenlink.store.nodes import Node
+from sevenlink.store.nodes import Node, NodeFacts
 from sevenlink.store.objects import Store, slug, stamp
 from sevenlink.suite.models import Budget, Concurrency, Quota, Suite
 
@@ -296,3 +297,27 @@ def _month(suite: str) -> str:
 def calls_this_month(store: Store, suite: str) -> int:
     counts = (name.rpartition(".")[2] for name in store.names(_month(suite)))
     return sum(int(count) for count in counts if count.isdecimal())
+
+
+def calls_needed(job: Job, nodes: Mapping[str, Node]) -> dict[str, int]:
+    """Return how many system, evaluator and paid calls the real run would make, given a dry run's nodes.
+
+    The count for evaluators is an upper bound while some outputs are unknown.
+    """
+    observed, measured = nodes["observe"].facts, nodes["measure"].facts
+    return {
+        "system": observed["errors"].get(NOT_RUN, 0),
+        "evaluators": sum(each["not_run"] for each in measured["counts"].values()),
+        "paid": paid_calls(job.stages, observed, job.scorers, measured),
+    }
+
+
+def paid_calls(
+    stages: Mapping[str, Stage], observed: NodeFacts, scorers: Mapping[str, Stage], measured: NodeFacts
+) -> int:
+    """Return how many calls a real run would make that count against the suite's quota.
+
+    `observed` and `measured` come from a dry run, and say how many calls the cache could not answer.
+    """
+    system = observed["errors"].get(NOT_RUN, 0) if any(stage.paid for stage in stages.values()) else 0
+    return system + sum(each["not_run"] for name, each in measured["counts"].items() if scorers[name].paid)

@@ -1,0 +1,326 @@
+"""Check that a baseline commit or variant really ran as a system of its own, untouched by today's changes.
+
+A check that fails raises CannotRun, since a comparison with such a baseline could hide what the change did.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sevenlink.calls.replay import LOOPBACK, Address, is_known_model, parse_address
+from sevenlink.calls.stage import Stage, files_of
+from sevenlink.core.concealing import revealed
+from sevenlink.core.secrets import reveal_url
+from sevenlink.engine.job import Job, VariantBaseline
+from sevenlink.engine.reuse import model_replaced_at
+from sevenlink.errors import ConfigError
+from sevenlink.runs.git_baseline import CannotRun, OldCheckout, among, clean_commit_of
+from sevenlink.runs.prepare import own_files
+from sevenlink.store.nodes import Node
+from sevenlink.suite.models import Suite
+from sevenlink.systems import System
+from sevenlink.systems.base import fill
+from sevenlink.usercode import packages
+from sevenlink.usercode.files import ABSENT, is_skipped
+from sevenlink.usercode.footprint import CONNECTION, SERVICE, state_of
+from sevenlink.usercode.places import BOOKKEEPING, is_our_report, is_own, own_output_files
+from sevenlink.usercode.project import matching_paths
+
+_NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
+_NAME_THE_SERVICE = "List that service's files in `system.service_files`, or give [] if it is not built here"
+_TEXT_FILES = (".py", ".env", ".json", ".toml", ".yaml", ".yml")
+
+
+def check_is_another_variant(job: Job, variant: VariantBaseline) -> None:
+    ours, theirs = ({name: stage.scope for name, stage in each.items()} for each in (job.stages, variant.stages))
+    system = job.declared().system
+    is_only_labelled = variant.system.version is None and system.model_copy(update={"version": None}) == variant.system
+    if ours == theirs or is_only_labelled:
+        raise CannotRun("it is the same system as the candidate")
+
+
+def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:
+    """Raise CannotRun if calling `old`, the earlier commit's system, would in fact call today's system.
+
+    That is so if both are the same HTTP service, or if the settings come from today's Python program and not a file.
+    `has_file` says whether the earlier commit has a suite file.
+    """
+    if old.http and (not has_file or (suite.system.http and _server(old) == _server(suite.system))):
+        raise CannotRun("the service behind its address is today's")
+    if suite.file is None and (old.config or not (old.callable or old.rag)):
+        raise CannotRun("its settings are in a Python program, and not in a suite file")
+
+
+def _server(system: System) -> Address:
+    assert system.http
+    start = re.match(r"(\w+://)?[^/?]*", reveal_url(system.http.url))
+    try:
+        values = {**revealed(system.config), "version": system.version}
+        host, port = parse_address(fill(start[0] if start else "", values))
+    except (ConfigError, ValueError) as error:
+        raise CannotRun("its address is not known", str(error)) from None
+    return LOOPBACK[0] if host in LOOPBACK else host, port
+
+
+def check_sees_the_change(job: Job, system: System, old: Node, candidate: Node, checkout: OldCheckout) -> None:
+    """Raise CannotRun if today's changes may have reached the earlier commit's `system`, which would hide their effect.
+
+    They can reach it through a service that it calls and that is built from changed files, or through an untracked file
+    that was copied from today's checkout. `old` and `candidate` are the observe nodes of the two systems.
+    """
+    if (patterns := job.declared().system.service_files) is not None:
+        if changed := among(job.declared().root, patterns, checkout.top, checkout.changed_files):
+            raise CannotRun(f"it calls today's service, and {min(changed)} of that service has changed")
+    elif _calls_a_service(system, old) and (unused := _unused_changes(job, checkout, old, candidate)):
+        raise CannotRun(f"it calls a service, which may be built from today's {min(unused)}. {_NAME_THE_SERVICE}")
+    for folder, shared in checkout.shared_beside_tracked.items():
+        if new := other_changed_files(job, checkout) & shared:
+            raise CannotRun(f"it would share {min(new)}, which git neither tracks nor ignores. Add or ignore that file")
+        unused = _unused_changes(job, checkout, old, candidate)
+        if sources := {name for name in unused if (checkout.top / name).is_relative_to(folder)}:
+            raise CannotRun(
+                f"it shares today's {min(shared)}, which may be made from {min(sources)}. Have `system.build` make "
+                "it or, if it is not, list it by name in `system.shared_files`"
+            )
+
+
+def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> str | None:
+    """Return a message if the candidate's cached outputs may be stale, and otherwise None.
+
+    They may be if they came from a service in a run of other code, and files have changed that the service could be
+    built from. A suite that declares `system.service_files` is safe, since a change to those invalidates the cache.
+    """
+    system = job.declared().system
+    if system.service_files is not None or not _calls_a_service(system, candidate):
+        return None
+    earlier_runs = candidate.facts["first_made_by"].keys() - {job.id}
+    this_commit = None if job.about.get("dirty") else job.about.get("commit")
+    if all(this_commit and clean_commit_of(job, each) == this_commit for each in earlier_runs):
+        return None
+    if unused := _unused_changes(job, checkout, candidate):
+        problem = f"This run reused a service's earlier answers, and that service may be built from {min(unused)}."
+        return f"{problem} {_NAME_THE_SERVICE}."
+    return None
+
+
+def _calls_a_service(system: System, observed: Node) -> bool:
+    """Return whether the system uses the network for anything but a vendor's model or a host listed in its `replay`."""
+    if system.http:
+        return True
+    if system.chat and not system.chat.callable:
+        return not is_known_model(parse_address(reveal_url(system.chat.address)), system.replayed_hosts)
+    ways = {way for each in observed.footprints.values() for way in each["unseen"]}
+    return SERVICE in ways or (CONNECTION in ways and "models" not in observed.facts)
+
+
+def _unused_changes(job: Job, checkout: OldCheckout, *observed: Node) -> set[str]:
+    """Return the changed files that could affect the system, but that its code did not use in the `observed` nodes."""
+    used = {name for node in observed for each in node.footprints.values() for name in each["touched"]}
+    named = from_top(job, checkout, list(job.named_files)) | _code_files(job, checkout, job.stages.values())
+    return other_changed_files(job, checkout) - used - named
+
+
+def other_changed_files(job: Job, checkout: OldCheckout) -> set[str]:
+    """Return the files changed since the earlier commit that could affect the system under test.
+
+    That leaves out the files of the suite and its evaluators, documentation, tests and reports.
+    """
+    suites = from_top(job, checkout, [*own_files(job.declared()), *own_output_files()])
+    others = checkout.changed_files - suites - evaluators_files(job, checkout, None)
+    return {name for name in others if not _NO_BEHAVIOUR.search(name) and not is_our_report(checkout.top / name)}
+
+
+def from_top(job: Job, checkout: OldCheckout, names: list[str]) -> set[str]:
+    """Convert paths relative to the suite's folder to paths relative to the top of the git checkout."""
+    return {os.path.relpath(job.declared().root / name, checkout.top) for name in names}
+
+
+def evaluators_files(job: Job, checkout: OldCheckout, measured: Node | None) -> set[str]:
+    """Return the files of the evaluators' code, and any that they opened in the node `measured`, as git names them."""
+    return _code_files(job, checkout, job.scorers.values(), measured.facts["read"].values() if measured else ())
+
+
+def _code_files(
+    job: Job, checkout: OldCheckout, stages: Iterable[Stage], opened: Iterable[Mapping[str, str]] = ()
+) -> set[str]:
+    return from_top(job, checkout, files_of(stages, opened))
+
+
+def check_has_one_model(job: Job, candidate: Node) -> None:
+    """Raise CannotRun if the candidate's cached outputs predate the discovery that the provider replaced the model.
+
+    The baseline, which has just been called, would then have been answered by a different model.
+    """
+    if "models" in candidate.facts and candidate.facts["oldest"] < model_replaced_at(job) - 0.001:
+        raise CannotRun("the model was replaced after this change's answers were cached. Run the suite again")
+
+
+def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
+    """Raise CannotRun if the earlier commit, as just run (`old`), differs from the `stored` run of the same commit.
+
+    It differs if a package has another version, or if it sent other requests and another model answered. Another model
+    answering the same requests is accepted, since the provider has then replaced it for both sides alike.
+    """
+    observed = next(node for node in stored["nodes"] if node["link"] == "observe")
+    then, now = _models(stored["summary"]), _models(old.facts)
+    asks_the_same = "asked" in old.facts and old.facts["asked"] == observed["facts"].get("asked")
+    if then and now and then != now and not asks_the_same:
+        raise CannotRun(f"it was answered by {', '.join(then)}, and now by {', '.join(now)}")
+    before = _packages(observed)
+    for name, version in _packages(old.describe()).items():
+        if before.get(name, version) != version:
+            raise CannotRun(f"it had version {before[name]} of the {name}, and {version} is installed")
+
+
+def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baseline: Mapping[str, Any]) -> Job:
+    """Return the job, with `is_same_code` set on its baseline if the candidate has the baseline's `fingerprint`.
+
+    If the models named in `baseline` (its summary or facts) differ from the candidate's, that is recorded too. For an
+    HTTP service, recorded outputs or a command the job is unchanged, since those can change under the same fingerprint.
+    """
+    system = job.declared().system
+    if system.http or system.recorded or system.command or candidate.facts["fingerprint"] != fingerprint:
+        return job
+    then, now = _models(baseline), _models(candidate.facts)
+    changed = f"from {', '.join(then)} to {', '.join(now)}" if then and now and then != now else None
+    return job.with_baseline_spec(is_same_code=True, changed_model=changed)
+
+
+def _models(holder: Mapping[str, Any]) -> list[str]:
+    return list((holder.get("models") or {}).get("system") or ())
+
+
+def _packages(observed: dict[str, Any]) -> dict[str, str]:
+    stages = (*observed["config"].values(), *observed["facts"].get("read", {}).values())
+    parts = (part for stage in stages if isinstance(stage, dict) for part in stage.items())
+    return {name: version for name, version in parts if name.startswith("package ")}
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Checks that the copy of an earlier commit ran on its own files and packages, and not on today's."""
+
+    top: Path  # the user's checkout
+    folder: Path  # the copy of it
+    changed_files: set[str]
+    own_modules: set[str]  # the repository's packages of which today's version is installed
+    built_folders: frozenset[Path] = frozenset()  # those of the copy that `system.build` wrote in
+    reports: frozenset[str] = frozenset()  # the paths that today's run writes its results to
+
+    def check(self, root: Path, used: Mapping[str, list[str]]) -> None:
+        """Raise CannotRun if the earlier commit's code used today's files or packages, or missed an ignored file.
+
+        `used` lists the files, folders and packages that the code was seen to use.
+        """
+        for name, (state, *elsewhere) in used.items():
+            kind, _, subject = name.partition(" ")
+            if kind == "package":
+                self._check_package(subject)
+            elif kind in ("file", "folder", "path"):
+                for path in {os.path.normpath(root / subject), *elsewhere}:
+                    self._check_not_new(kind, Path(os.path.realpath(path)))
+                if state == ABSENT and not elsewhere:
+                    self._check_not_lacking(Path(os.path.normpath(root / subject)))
+                elif state == ABSENT:
+                    self._check_not_lacking(Path(elsewhere[0]))
+                elif kind == "folder":
+                    self._check_listing(Path(os.path.normpath(root / subject)), root, used)
+
+    def check_child_processes(self, touched: Iterable[str], *, has_own_path: bool = False) -> None:
+        """Raise CannotRun if a process that the earlier commit's code started could have read today's checkout.
+
+        What a child process reads cannot be seen, so this looks for the checkout's path in the environment variables
+        and in the files that the code `touched`. With `has_own_path`, which says that the system has its own Python
+        whose imports lead to the copy, a variable may name a virtual environment in the checkout.
+        """
+        for name, value in os.environ.items():
+            paths = (Path(part) for part in value.split(os.pathsep) if os.path.isabs(part) and is_own(part))
+            if has_own_path:
+                paths = (each for each in paths if not any((at / "pyvenv.cfg").exists() for at in (each, each.parent)))
+            if not BOOKKEEPING.fullmatch(name) and any(
+                each.is_relative_to(self.top) for each in paths if each.exists()
+            ):
+                raise CannotRun(
+                    f"it starts a process, and {name} leads to today's checkout. List that place in "
+                    "`system.shared_files`, or give `system.build` the command that makes it"
+                )
+        for name in touched:
+            if name.endswith(_TEXT_FILES) and f"{self.top}{os.sep}" in _text(self.folder / name):
+                raise CannotRun(f"it starts a process, and {name} has the path of today's checkout. Make that relative")
+
+    def _check_not_new(self, kind: str, path: Path) -> None:
+        if kind == "path" or not path.is_relative_to(self.top) or not path.exists():
+            return
+        name = path.relative_to(self.top)
+        if state_of(kind, str(path)) != state_of(kind, str(self.folder / name)):
+            raise CannotRun(
+                f"it read {name} from today's checkout. Have it find its files by relative paths, and list those that "
+                "git ignores in `system.shared_files`"
+            )
+
+    def _check_not_lacking(self, path: Path) -> None:
+        """Raise CannotRun if a path is missing from the copy only because git ignores it, and today's checkout has it.
+
+        The earlier commit's code may have done worse without that file, which would make the comparison unfair.
+        """
+        if not path.is_relative_to(self.folder.parent.parent) or os.path.lexists(path) or "__pycache__" in path.parts:
+            return
+        name = os.path.relpath(path, self.folder)
+        is_new = any(each == name or each.startswith(f"{name}/") for each in self.changed_files)
+        if (self.top / name).exists() and not is_new:
+            raise CannotRun(
+                f"it looked for {name}, which git does not track. List that in `system.shared_files`, or give "
+                "`system.build` the command that makes it"
+            )
+
+    def _check_listing(self, folder: Path, root: Path, used: Mapping[str, list[str]]) -> None:
+        """Raise CannotRun if the earlier commit's code listed `folder`, and the copy lacks git-ignored entries of it.
+
+        Python also lists each folder that it imports from. So in a folder with Python files that were read, missing
+        subfolders are accepted. If the system is a separate program, so are missing files of a type that it did not
+        read.
+        """
+        if not folder.is_relative_to(self.folder):
+            return
+        today = list((self.top / folder.relative_to(self.folder)).glob("*"))
+        read = [Path(os.path.normpath(root / name.removeprefix("file "))) for name in used if name.startswith("file ")]
+        if any(each.suffix == ".py" and each.is_relative_to(folder) for each in read):
+            is_program = any(name.startswith("program ") for name in used)
+            types = {each.suffix for each in read if each.parent == folder}
+            today = [each for each in today if each.is_file() and (each.suffix in types or not is_program)]
+        self._check_has(today)
+
+    def check_declared(self, root: Path, patterns: Iterable[str]) -> None:
+        """Raise CannotRun if a file in the system's `depends_on` is ignored by git, and so missing from the copy."""
+        for pattern in patterns if root.is_relative_to(self.folder) else ():
+            for found in matching_paths(self.top / root.relative_to(self.folder), pattern):
+                self._check_has([found, *found.rglob("*")])
+
+    def _check_has(self, paths: Iterable[Path]) -> None:
+        """Raise CannotRun if one of these paths in the user's checkout is ignored by git, and so missing from the copy.
+
+        Hidden files, caches and reports do not count. Nor does anything in a folder that the build command wrote to,
+        since the files that a build makes may have other names today.
+        """
+        for path in sorted(each for each in paths if each.is_relative_to(self.top)):
+            name = path.relative_to(self.top)
+            is_leftover = any(is_skipped(part) or part.endswith(".egg-info") for part in name.parts)
+            if is_leftover or path.name.startswith(".") or str(path) in self.reports:
+                continue
+            nearest = next(each for each in (self.folder / name).parents if each.exists())
+            if nearest not in self.built_folders:
+                self._check_not_lacking(self.folder / name)
+
+    def _check_package(self, module: str) -> None:
+        if module in self.own_modules:
+            raise CannotRun(f"it imports today's installed copy of {module}. Have `system.build` make its own")
+        installed = packages.distributions_of(module)
+        if why := packages.other_version(installed, self.changed_files, self.folder, self.top):
+            raise CannotRun(why)
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace") if path.is_file() else ""
