@@ -316,3 +316,17 @@ def test_a_withdrawn_label_counts_no_more(project, model):
     store = {"store": str(project.store)}
     api.open_sample("latest", "ok", **store).give(1, None)
     assert (api.label_status("latest", "ok", **store)["labelled"], gate(project)["judges"][0]["labels"]) == (39, 39)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("is_fooled", "reason"), [(True, "judge_changed"), (False, "within_limit")])
+def test_later_labels_of_another_run_end_a_validation_that_they_contradict(project, model, is_fooled, reason):
+    labelled(project, judge := model(fair))
+    judged(project, judge, outputs(60, 20, "second "), floor(0.3)).run()
+    rows = filled(export(project, "--sample", 60))
+    take(project, save(project, [row | {"label": False} for row in rows] if is_fooled else rows))
+    third = judged(project, judge, outputs(150, 100, "third "), floor(0.3)).run()
+    assert third.decisions[0].reason == reason
+    assert project.cli("verify", "latest").code == 0
+    validate(project)
+    assert decision(project)["reason"] == ("judge_not_validated" if is_fooled else reason)

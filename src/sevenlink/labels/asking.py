@@ -4,7 +4,7 @@ These calls are made outside the measure link, so they give no scores to a run.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -137,14 +137,30 @@ def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list
     return [label | {"reason": "its text has expired"} if label["output"] is None else label for label in asked]
 
 
-def lapsed_record(job: Job, records: Records, caller: Caller | None) -> dict[str, Record]:
+def with_recorded_verdicts(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
+    """Yield the labels of this run's outputs, each with the verdict that the run recorded."""
+    series = judged.scores.series(judged.criterion.name)
+    verdicts, scores = series.passed.ravel(), series.values.ravel()
+    reasons = judged.scores.measured(judged.criterion, "reason")["reason"]
+    models = judged.measure_facts().get("models", {}).get(judged.criterion.name)
+    for output in judged.outputs():
+        label = labels.get(output.content)
+        if label:
+            found = verdict_fields(judged.criterion, verdicts[output.slot], scores[output.slot])
+            yield label | found | {"case_id": output.case_id, "reason": reasons[output.slot].as_py(), "models": models}
+
+
+def lapsed_record(
+    job: Job, records: Records, caller: Caller | None, contradicted: Collection[str]
+) -> dict[str, Record]:
     """Build the `lapsed` record, which lists the judges that may have changed since they were validated.
 
     The validation of such a judge says nothing about its verdicts in this run. With a `caller`, each judge that is due
-    for a check is first asked again about some labelled outputs.
+    for a check is first asked again about some labelled outputs. The judges that are named in `contradicted` are
+    listed too, because people's later labels contradict their validation.
     """
-    scores, rows = Scores(job.spec, records), []
-    for criterion in job.spec.criteria:
+    scores, rows = Scores(job.spec, records), [{"criterion": name, "cause": "later_labels"} for name in contradicted]
+    for criterion in (each for each in job.spec.criteria if each.name not in contradicted):
         validated = criterion.judge and not criterion.is_imported and validated_at(job.store, job.name, criterion)
         if not validated:
             continue

@@ -4,6 +4,7 @@ With these records, the decide link can allow for a judge's errors without readi
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -15,13 +16,16 @@ from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import digest
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
+from sevenlink.errors import SevenlinkError
 from sevenlink.evaluators.judge_pairwise import ORDERS
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.labels.asking import lapsed_record
-from sevenlink.labels.outputs import Output, declared_judge, members_of, outputs_of, population_of
+from sevenlink.evidence.recorded import open_bundle
+from sevenlink.labels.asking import lapsed_record, with_recorded_verdicts
+from sevenlink.labels.outputs import Judged, Output, declared_judge, members_of, outputs_of, population_of
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
-from sevenlink.store.labels import Label, Labels, validated_at, validated_labels, validation_record
+from sevenlink.store import register
+from sevenlink.store.labels import Label, Labels, bounded, said, validated_at, validated_labels, validation_record
 from sevenlink.store.objects import slug, stamped
 
 # The records about judges that a decision takes from outside its run. Each lists the columns that can change the
@@ -75,7 +79,34 @@ def judge_records(job: Job, records: Records, caller: Caller | None = None) -> d
         for row in _sample(job, criterion, records)
     ]
     sample = {"sample": Record.of("sample", rows)} | _baseline_labelled(job) if rows else {}
-    return orders_record(job.spec, records) | sample | _new_outputs(job, records) | lapsed_record(job, records, caller)
+    contradicted = [each.name for each in job.spec.criteria if each.judge and _is_contradicted(job, each, records)]
+    lapsed = lapsed_record(job, records, caller, contradicted)
+    return orders_record(job.spec, records) | sample | _new_outputs(job, records) | lapsed
+
+
+def _is_contradicted(job: Job, criterion: Criterion, records: Records) -> bool:
+    """Return whether a judge surely errs otherwise on the outputs that people labelled after its validation.
+
+    Its verdicts on them are read from the bundles of their runs. The decide link checks the labels of this run itself.
+    """
+    labels = Labels(job.store, slug(job.name), criterion)
+    validated = validated_at(job.store, job.name, criterion)
+    run_ids = labels.runs_labelled_after(validated) if validated else []
+    if not run_ids:
+        return False
+    pairs = validated_labels(job.store, job.name, criterion)
+    known = {each["content"] for each in (*pairs, *_labelled(job, criterion, records))}
+    unknown = {key: row | said(row, criterion) for key, row in labels.current().items() if key not in known}
+    later: dict[str, Label] = {}
+    for run_id in run_ids if unknown else ():
+        with suppress(SevenlinkError):  # the run may have expired
+            bundle = open_bundle(job.store, register.find(job.store, run_id))
+            judged = Judged(job.store, bundle.summary(), bundle, criterion.name)
+            if judged.criterion == criterion:
+                later |= {pair["content"]: pair for pair in with_recorded_verdicts(judged, unknown)}
+    every = [*pairs, *(bounded(pair | {"criterion": criterion.name}, criterion) for pair in later.values())]
+    is_later = np.arange(len(every)) >= len(pairs)
+    return bool(Validation(validation_record(every), criterion.name).unlike(is_later, job.spec.whole_alpha))
 
 
 def _baseline_labelled(job: Job) -> dict[str, Record]:

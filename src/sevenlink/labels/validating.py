@@ -16,7 +16,7 @@ from sevenlink.engine.state import Progress, RunState
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import WithRubric
-from sevenlink.labels.asking import judge_labels, verdict_fields
+from sevenlink.labels.asking import judge_labels, with_recorded_verdicts
 from sevenlink.labels.outputs import Judged, members_of
 from sevenlink.labels.run_records import orders_record
 from sevenlink.records.record import Record
@@ -56,7 +56,7 @@ def pairs_of(judged: Judged, state: RunState, *, this_run_only: bool) -> Paired:
     `this_run_only` those labels are left out.
     """
     labels = {content: row | said(row, judged.criterion) for content, row in judged.labels.current().items()}
-    paired = {label["content"]: label for label in _in_run(judged, labels)}
+    paired = {label["content"]: label for label in with_recorded_verdicts(judged, labels)}
     others = [label for content, label in labels.items() if content not in paired]
     usable = [label for label in others if not _lacks_metadata(label, judged.evaluator)]
     if len(usable) < len(others):
@@ -207,7 +207,7 @@ def _without_tuning(
             if earlier.rubric != judged.rubric:
                 theirs = {pair["content"]: pair for pair in rows if pair["run_id"] == run_id}
                 met |= theirs.keys()
-                shown |= {pair["content"] for pair in _in_run(earlier, theirs) if disagrees(pair)}
+                shown |= {pair["content"] for pair in with_recorded_verdicts(earlier, theirs) if disagrees(pair)}
     fixed = {pair["content"] for pair in rows if pair["content"] in shown and not disagrees(pair)}
     if not fixed:
         return rows, 0
@@ -236,19 +236,6 @@ def _unlabelled(judged: Judged) -> dict[str, int | None]:
         "unlabelled": len(contents - labels.keys()),
         "unlabelled_groups": None if None in groups else len(groups - {label["group_id"] for label in labels.values()}),
     }
-
-
-def _in_run(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
-    """Yield the labels of this run's outputs, each with the verdict that the run recorded."""
-    series = judged.scores.series(judged.criterion.name)
-    verdicts, scores = series.passed.ravel(), series.values.ravel()
-    reasons = judged.scores.measured(judged.criterion, "reason")["reason"]
-    models = judged.measure_facts().get("models", {}).get(judged.criterion.name)
-    for output in judged.outputs():
-        label = labels.get(output.content)
-        if label:
-            found = verdict_fields(judged.criterion, verdicts[output.slot], scores[output.slot])
-            yield label | found | {"case_id": output.case_id, "reason": reasons[output.slot].as_py(), "models": models}
 
 
 def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:

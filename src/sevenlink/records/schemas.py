@@ -112,8 +112,8 @@ _FIRST_VERSIONS = {
     "sample": [*_SLOT, *_columns(_text, "criterion content"), *_columns(_bool, "drawn label"), ("score", _float)],
     # Per observation that people labelled, however it was chosen. `label` is null where they disagree.
     "labelled": [*_SLOT, *_columns(_text, "criterion content"), *_columns(_bool, "label is_newest"), ("score", _float)],
-    # Per judge whose validation does not hold for this run. `cause` is changed, other_model, judged_before_change or
-    # unchecked.
+    # Per judge whose validation does not hold for this run. `cause` is changed, other_model, judged_before_change,
+    # later_labels or unchecked.
     "lapsed": _columns(_text, "criterion cause"),
     # Per observation of a pairwise judge, what this run's output scored in each order.
     "orders": [*_SLOT, ("criterion", _text), *_columns(_float, "shown_first shown_second")],

@@ -192,6 +192,10 @@ class Labels:
     def imports(self) -> list[str]:
         return self._store.names(self._labels)
 
+    def runs_labelled_after(self, moment: float) -> list[str]:
+        """Return the ids of the runs whose outputs got a label after this time, in seconds since 1970."""
+        return sorted({name.split(".")[1] for name in self.imports() if stamped(name) > moment})
+
     def add_sample(self, run_id: str, outputs: dict[str, str], draw: dict[str, Any]) -> str:
         """Store a sample that was drawn for labelling, and return its name.
 

@@ -51,6 +51,7 @@ _LAPSES = {
     "changed": "has changed since it was validated",
     "other_model": "answers as another model than it did when it was validated",
     "judged_before_change": "has changed since it judged these outputs",
+    "later_labels": "errs otherwise on the outputs that people have labelled since it was validated",
     "unchecked": "could not be asked again, to check that it has not changed since it was validated",
 }
 
