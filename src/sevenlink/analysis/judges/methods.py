@@ -59,7 +59,8 @@ _LAPSES = {
 class OwnSample(NamedTuple):
     """People's labels of a sample of this run's own outputs, for one criterion.
 
-    The arrays come from the `sample` record, and have a row per case and a column per replicate.
+    The arrays have a row per case and a column per replicate. `copies` has the same code for identical outputs, and
+    `drawn` marks the sampled ones. `passed` and `scores` hold people's verdicts and grades, or NaN without one.
     """
 
     copies: Indexes
@@ -97,9 +98,12 @@ class OwnSample(NamedTuple):
 def choose_method(
     rule: Rule, criterion: Criterion, sample: OwnSample | None, *, is_rate: bool, is_mean: bool, is_validated: bool
 ) -> Method:
-    """Choose how a rule allows for the judge's errors.
+    """Return the method by which a rule allows for its judge's errors.
 
-    The choice depends on what was labelled and on sample sizes, never on a result.
+    If people labelled a sample of this run, a threshold on a rate or a graded mean uses those labels, and ignores the
+    judge if they cover half of the outputs. Otherwise a pass rate, or a difference of two, is corrected by the error
+    rates of a validated judge that is not pairwise. Any other rule takes the verdicts as they are. The choice never
+    depends on a result.
     """
     if rule.max_failures is not None:
         return Method.AS_JUDGED
@@ -148,7 +152,8 @@ class Judging:
     def labels_decide(self, rule: Rule, metric: Metric) -> bool:
         """Return whether people's labels can replace the judge entirely for this rule.
 
-        That takes a label for every output, and a grade too if the metric needs more than pass or fail.
+        Every output must have a label, and a grade too if the metric needs more than pass or fail. The result is False
+        for a comparison with a baseline.
         """
         labelled, sample = self.scores.labelled(metric.source), self.samples.get(metric.source)
         if labelled is None or sample is None or rule.kind or len(labelled.slots) < sample.is_shown.sum():
@@ -157,7 +162,11 @@ class Judging:
         return sample.is_graded or rule.max_failures is not None or not needs_grades
 
     def gaps(self, rule: Rule, metric: Metric, cases: Any) -> str:
-        """Return sentences that count the outputs which are missing because they lack a label, or "" if none does."""
+        """Return sentences that count the sampled outputs which are treated as missing, or "" if there are none.
+
+        One sentence counts those without a label, and another those on which people disagree. The result is also "" if
+        the rule is not decided on people's labels of this run.
+        """
         if self.method(rule, metric) not in (Method.OWN_LABELS, Method.LABELS_ALONE, Method.AS_LABELLED):
             return ""
         sample, labelled = self.samples[metric.source], self.scores.labelled(metric.source)
@@ -213,9 +222,11 @@ class Judging:
         return self.scores.verdicts(metric.source) if is_uncorrected else self.scores.series(metric.source)
 
     def allow(self, rule: Rule, metric: Metric, cases: Any, alpha: float, judged: Fields) -> Fields:
-        """Return a decision's fields with the interval adjusted for the judge's errors.
+        """Return a decision's fields with the interval adjusted for the judge's errors, and the assumption made.
 
-        `judged` holds the fields of the unadjusted interval.
+        `judged` holds the fields of the unadjusted interval, and is returned unchanged if the metric has no judge. Some
+        methods add only the assumption. If no adjustment is valid, as when labels contradict the judge's measured
+        errors, a `refusal` is added.
         """
         method = self.method(rule, metric)
         if method is None or judged.get("refusal"):
@@ -241,9 +252,9 @@ class Judging:
         return judged | asdict(found) | beside | {"assumption": ASSUMPTIONS[method]}
 
     def undrawn(self, rule: Rule, metric: Metric, fields: Fields) -> int:
-        """Count the labels that a decision takes from the judge's validation, and that no random sample drew.
+        """Count the labels in the judge's validation that were not randomly sampled.
 
-        A decision on people's labels of this run's own outputs takes none from there.
+        Return 0 if this rule's decision does not rely on that validation.
         """
         method = self.method(rule, metric)
         if method not in (Method.CARRIED, Method.DIFFERENCE, Method.AS_JUDGED):
@@ -283,7 +294,11 @@ class Judging:
     def difference(
         self, metric: Metric, cases: Any, alpha: float
     ) -> tuple[stats.Interval, stats.Interval, stats.Interval]:
-        """Return intervals for the judged difference and for the judge's two hit rates, each at its share of alpha."""
+        """Return the intervals of the difference from the baseline as judged, and of the judge's two hit rates.
+
+        The hit rates say how often the judge agrees on outputs that people passed, and on those that they failed. The
+        difference gets 80% of alpha, and each hit rate 10%.
+        """
         sides = self.pairs().sides(metric, cases)
         assert sides, "a comparison that was not refused has both sides"
         judged = estimate(metric, sides[0], judges.FOR_DIFFERENCE * alpha, sides[1])
@@ -292,9 +307,11 @@ class Judging:
         return stats.Interval(judged["estimate"], judged["lower"], judged["upper"], ""), hits.hit_pass, hits.hit_fail
 
     def _sample(self, method: Method, metric: Metric, cases: Any, source: Series) -> judges.Sample:
-        """Arrange the run's outputs and labels as a sample that is stratified by the judge's verdict.
+        """Return the eligible outputs of `cases` and people's labels of them, as a sample for `judges.own_labels`.
 
-        Outputs without a verdict go into the same stratum as the outputs that the judge failed.
+        The strata are the judge's passes and its other outputs, or a pairwise judge's wins, ties and losses.
+        LABELS_ALONE ignores the verdicts. Missing outputs and identical pairs, which need no label, get strata of their
+        own.
         """
         whole = self.samples[metric.source]
         assert whole, "own labels are chosen only with a sample"
@@ -339,7 +356,8 @@ class JudgingInRounds(Judging):
     def _as_labelled(self, rule: Rule, metric: Metric, cases: Any = slice(None)) -> tuple[Series, Series | None] | None:
         """Return a rule's scores with people's labels in place of the judge's, and for a comparison the baseline's too.
 
-        The result is None unless people labelled every output of both runs.
+        The second member is None if the rule is no comparison. The whole result is None if any output lacks a label, or
+        if the rule has `max_failures`.
         """
         sample = self.samples.get(metric.source)
         if sample is None or rule.max_failures is not None:
