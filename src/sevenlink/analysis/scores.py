@@ -183,15 +183,9 @@ def cluster_codes(column: Any) -> Indexes | None:
     return np.where(np.isnan(codes), len(codes) + np.arange(len(codes)), codes).astype(np.int64)
 
 
-def pass_mark(criterion: Criterion) -> float | None:
-    """Return the score needed to pass: `pass_at`, or else the best score of the range, or else None."""
-    best = criterion.range[0 if criterion.lower_is_better else 1] if criterion.range else None
-    return best if criterion.pass_at is None else criterion.pass_at
-
-
 def failing_scores(criterion: Criterion) -> str | None:
     """Return a phrase such as "below 4" for the scores that fail, or None if the criterion has no pass mark."""
-    mark = pass_mark(criterion)
+    mark = criterion.pass_mark
     return None if mark is None else f"{'above' if criterion.lower_is_better else 'below'} {mark:g}"
 
 
@@ -200,7 +194,7 @@ def passes(criterion: Criterion, values: Floats) -> Floats:
 
     If the criterion has no mark, the scores are returned unchanged.
     """
-    if (mark := pass_mark(criterion)) is None:
+    if (mark := criterion.pass_mark) is None:
         return values
     return np.where(np.isnan(values), np.nan, values <= mark if criterion.lower_is_better else values >= mark)
 
@@ -415,7 +409,7 @@ class Scores:
             return Series(
                 values, 1 - passed if criterion.lower_is_better else passed, eligible, self.groups, (0, 1), True
             )
-        if pass_mark(criterion) is not None:
+        if criterion.pass_mark is not None:
             passed = passes(criterion, values)
         if criterion.range is None and self.version > 2:
             # Where scores are numbers without a range, a plain failure (such as a failed assertion) counts as a failure

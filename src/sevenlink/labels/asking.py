@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sevenlink.analysis.scores import Floats, Scores, pass_mark, passes
+from sevenlink.analysis.scores import Floats, Scores, passes
 from sevenlink.calls.replay import ModelCalls, ReplayTerms
 from sevenlink.calls.stage import Row, Stage
 from sevenlink.core.secrets import MASK
@@ -61,7 +61,7 @@ def verdicts_in(batch: Batch, criterion: Criterion) -> list[Label]:
     answers = list(batch)
     scores = np.array([np.nan if answer.score is None else answer.score for answer in answers])
     verdicts = passes(criterion, scores)
-    if pass_mark(criterion) is None:  # a function's bare number is no verdict, and its True may mark a failure
+    if criterion.pass_mark is None:  # a function's bare number is no verdict, and its True may mark a failure
         verdicts = np.array(
             [np.nan if each.passed is None else each.passed != criterion.lower_is_better for each in answers]
         )

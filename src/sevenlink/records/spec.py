@@ -55,9 +55,15 @@ class Criterion(Weighting):
     def is_pairwise(self) -> bool:
         return self.type == "pairwise_judge"
 
+    @property
+    def pass_mark(self) -> float | None:
+        """Return the score needed to pass: `pass_at`, or else the best score of the range, or else None."""
+        best = self.range[0 if self.lower_is_better else 1] if self.range else None
+        return best if self.pass_at is None else self.pass_at
+
     def reaches_mark(self, score: float) -> bool:
-        """Return whether a score on the criterion's range passes. Without `pass_at`, only the best score passes."""
-        mark = (self.range or (0, 1))[not self.lower_is_better] if self.pass_at is None else self.pass_at
+        """Return whether a score passes. Without `pass_at`, only the best score of the range, or of 0 to 1, does."""
+        mark = float(not self.lower_is_better) if self.pass_mark is None else self.pass_mark
         return score <= mark if self.lower_is_better else score >= mark
 
     @property
