@@ -123,7 +123,7 @@ class LastOutputs:
         found = {slot: each | {"from": "try"} for slot, each in tried.items()}
         others = set(ids) - {case_id for case_id, _ in found}
         if self._run and others:
-            from sevenlink.evidence.recorded import open_bundle
+            from sevenlink.evidence.trust import open_bundle
 
             with suppress(EvidenceError):  # a run whose content is gone has no last output
                 bundle = open_bundle(self._job.store, self._run)

@@ -47,9 +47,8 @@ def infer(
     """Estimate each metric with its interval, and compare it with the baseline if there is one."""
     # Imported here, as in the next links, so that a run whose nodes are all cached never loads SciPy.
     from sevenlink.analysis.compare import case_changes, comparisons
-    from sevenlink.analysis.infer import metrics
+    from sevenlink.analysis.infer import metrics, with_totals
     from sevenlink.analysis.scores import Scores
-    from sevenlink.analysis.skipped_cases import with_totals
 
     scored = present(
         cases=cases, all_cases=all_cases, measure=measure, observe=observe, transcript=transcript, baseline=baseline

@@ -36,7 +36,7 @@ from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.checks import Checks
 from sevenlink.evaluators.numeric import last_number
-from sevenlink.evaluators.text import tokens
+from sevenlink.evaluators.splitting import tokens
 from sevenlink.flows import old_system
 from sevenlink.importers.criteria import ScoreColumn, score
 from sevenlink.readers.replies import read_exchange

@@ -7,7 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from sevenlink.evaluators.numeric import NumericMatch, last_number
-from sevenlink.evaluators.text import ExactMatch, TokenF1, tokens
+from sevenlink.evaluators.splitting import tokens
+from sevenlink.evaluators.text import ExactMatch, TokenF1
 
 NUMERIC = NumericMatch(type="numeric_match", criterion="ok")
 NORMALIZED = ExactMatch(type="exact_match", criterion="ok", normalize=True)

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.feasibility import is_kept_from_passing
-from sevenlink.analysis.infer import NO_BOUND_IN_ROUNDS, Fields, estimate, series_for
+from sevenlink.analysis.infer import NO_BOUND_IN_ROUNDS, Fields, estimate, number_of, series_for
 from sevenlink.analysis.judges.methods import Judging, JudgingInRounds
 from sevenlink.analysis.review import doubt_about, doubt_about_lost_cases, refusal_to_decide
 from sevenlink.analysis.scores import Scores, Series
-from sevenlink.analysis.selection import cases_of, parts_of
-from sevenlink.analysis.skipped_cases import at_early_stop
+from sevenlink.analysis.selection import cases_of, parts_of, selected
 from sevenlink.core.values import clip, count, show_interval
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
@@ -26,6 +27,7 @@ from sevenlink.vocabulary import (
     DOUBT,
     DRIFT,
     MISSING_CASES,
+    STOPPED_EARLY,
     SUITE_EDITED,
     WORSE_THAN_BASELINE,
     State,
@@ -34,6 +36,8 @@ from sevenlink.vocabulary import (
 )
 
 _JUDGED_IN_ROUNDS = "Rounds would repeat the judge's mistakes, so this interval is about traffic."
+
+_OWED_TO_SIZE = ("interval_too_wide", "missing_cases", "no_eligible_cases")
 
 
 def _verdict(state: State, reason: str, message: str) -> Fields:
@@ -373,3 +377,45 @@ class Decider:
         seen = (fields.get("observed_lower"), fields.get("observed_upper"))
         owed_to_missing = fields["missing"] and state_of(*seen, least, most) != State.INSUFFICIENT_EVIDENCE
         return MISSING_CASES if owed_to_missing else "interval_too_wide", f"{start}, which includes {unsettled:g}."
+
+
+def at_early_stop(scores: Scores, rule: Rule, reached: Any, whole: Any, fields: Fields) -> Fields:
+    """Adjust a decision for the cases that the run skipped by stopping early.
+
+    `whole` holds all of the rule's cases, and `reached` holds those that were run. A decision that needs the skipped
+    cases becomes undecided, with the reason `stopped_early`.
+    """
+    total, state = number_of(scores.whole, whole), fields["state"]
+    skipped = total - number_of(scores, reached)
+    if not skipped and state != State.INSUFFICIENT_EVIDENCE:
+        return fields
+    message = f"{fields['message']} {skipped:,} of its {count(total, 'case')} were not reached."
+    if fields.get("total") is not None and not rule.kind:
+        fields = fields | {"total": total}
+    if fields.get("method") == "count@1":
+        fields = fields | {"upper": fields["upper"] + skipped}
+    is_open = state == State.INSUFFICIENT_EVIDENCE and fields["reason"] in _OWED_TO_SIZE
+    if is_open or (state == State.PASS and _needs_all(scores, rule, whole)):
+        return fields | {"state": State.INSUFFICIENT_EVIDENCE, "reason": STOPPED_EARLY, "message": message}
+    return fields
+
+
+def _needs_all(scores: Scores, rule: Rule, whole: Any) -> bool:
+    """Return whether the rule may pass only after all its cases have run.
+
+    That holds if it counts failures, or if the skipped cases could send it to manual review.
+    """
+    if rule.max_failures is not None:
+        return True
+    metric, groups = scores.spec.all_metrics()[rule.metric or ""], scores.whole.groups
+    if (
+        groups is not None
+        and metric.weight == "case"
+        and np.bincount(groups[whole]).max() > (metric.max_group_size or 0)
+    ):
+        return True
+    if not rule.kind or ((within := selected(scores.whole, rule)) is None and not rule.is_of_classes):
+        return False
+    own = np.arange(scores.whole.cases)[whole][slice(None) if within is None else within[whole]]
+    pairs = Pairs(scores.whole)
+    return not pairs.allows_added and pairs.lacking(metric, own) > scores.spec.policy.max_unpaired * len(own)

@@ -106,3 +106,16 @@ def metrics(scores: Scores) -> list[Fields]:
         if metric.form.per_class:
             rows += [row(part.metric, label, part.cases) for label, part in by_class(scores, metric).items()]
     return rows
+
+
+def with_totals(scores: Scores, rows: list[Fields]) -> list[Fields]:
+    """Add the skipped cases to each metric's `total`. They do not count as `eligible`."""
+    if scores.whole is scores:
+        return rows
+    totals = {label: number_of(scores.whole, cases) for label, cases in scores.whole.whole_and_slices()}
+    return [row | {"total": totals.get(row["slice"], row["total"])} for row in rows]
+
+
+def number_of(scores: Scores, cases: Any) -> int:
+    """Return how many of the run's cases the index `cases` selects."""
+    return len(np.arange(scores.cases)[cases])

@@ -14,10 +14,9 @@ from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
 from sevenlink.evidence import baselines, signoffs
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import private_key, public_keys, signing_key
-from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.signing import Keys
 from sevenlink.evidence.signoffs import signed_off
-from sevenlink.evidence.trust import is_trusted, key_text, require_signed_name, trusting
+from sevenlink.evidence.trust import is_trusted, key_text, open_bundle, require_signed_name, trusting
 from sevenlink.flows.launch import run_directly
 from sevenlink.runs.attempt import noted
 from sevenlink.runs.baselines import with_baseline

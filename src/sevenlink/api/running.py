@@ -190,7 +190,7 @@ def _sample(job: Job, known: list[str], size: int | None) -> set[str]:
 
 def _failed(job: Job, reference: str, known: list[str]) -> set[str]:
     from sevenlink.analysis.scores import Scores, troubled_cases
-    from sevenlink.evidence.recorded import open_bundle
+    from sevenlink.evidence.trust import open_bundle
 
     entry = register.find(job.store, reference, job.name, job.variant)
     bundle = open_bundle(job.store, entry) if entry.finished else None

@@ -13,9 +13,9 @@ from sevenlink.analysis.scores import Scores, troubles
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError, nearest
 from sevenlink.evidence import baselines, signoffs, tombstones
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.redacted_copy import Withheld
 from sevenlink.evidence.signoffs import signed_off
+from sevenlink.evidence.trust import open_bundle
 from sevenlink.records.record import Record, Records, Row, decoded_rows, take
 from sevenlink.records.spec import Spec
 from sevenlink.report import words

@@ -1,4 +1,4 @@
-"""The standard form of a transcript, queries on it, and the `Result` in which a callable returns one.
+"""The standard form of a transcript, its calls, turns and steps, and the `Result` in which a callable returns one.
 
 A transcript is a list of messages. Each has a `role` (system, user, assistant or tool) and a `content`, which is text.
 An assistant's message may also have `reasoning` and `tool_calls`, a list of {"id", "name", "arguments"}, with
@@ -10,7 +10,7 @@ The optional keys are present only when they have a value. readers/messages.py c
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
@@ -25,6 +25,9 @@ MAY_HIDE_CALLS, UNREADABLE = "may_hide_calls", "unreadable"  # with the second, 
 _SAYS_ERROR = re.compile(r'\s*(\w++(?<=error):|\{\s*"error"\s*:\s*(?!\s|null|false|""))', re.IGNORECASE)
 # Open models (Hermes and Qwen, Llama, Mistral) leave these marks when the server does not parse their tool calls.
 _CALL_AS_TEXT = re.compile(r"<tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]")
+
+# The problems found in a transcript's tool calls, by the number of the call.
+Faults = Mapping[int, list[str]]
 
 
 class ToolCall(NamedTuple):
@@ -174,3 +177,48 @@ class Result:
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
+
+
+class Step(NamedTuple):
+    """One displayed item of a transcript: a message, the model's reasoning, a tool call or a tool's result."""
+
+    kind: str  # system, user, assistant, reasoning, call, result or error
+    label: str
+    text: str
+    faults: list[str]
+    differs: bool = False  # true for a tool call that the compared transcript lacks
+
+
+def faults_in(scores: Iterable[Mapping[str, Any]]) -> Faults:
+    """Return the evaluators' complaints about tool calls, as lists of "criterion: reason" by the number of the call.
+
+    `scores` are the rows of the measure record for one output. Scores that passed or name no call are ignored.
+    """
+    faults: dict[int, list[str]] = {}
+    for score in scores:
+        number = call_at_fault(score.get("reason"))
+        if number is not None and score.get("passed") is not True:
+            faults.setdefault(number, []).append(f"{score['criterion']}: {score['reason'].partition(': ')[2]}")
+    return faults
+
+
+def steps(transcript: Transcript, faults: Faults) -> Iterator[Step]:
+    """Split a transcript into the items that are displayed, and attach to each tool call its `faults`."""
+    calls = tool_calls(transcript)
+    answered, upcoming, turn = {id(call.result): call for call in calls}, iter(calls), 0
+    for message in transcript:
+        role, text = message["role"], message["content"]
+        if thought := message.get("reasoning"):
+            yield Step("reasoning", "reasoning", thought, [])
+        if "unfit" in message:
+            yield Step("error", "doubt", text, [])
+        elif role == "tool":
+            kind, call = "error" if is_error(message) else "result", answered.get(id(message))
+            yield Step(kind, f"{kind} {call.number}" if call else kind, text, [])
+        elif role == "user":
+            turn += 1
+            yield Step(role, f"user {turn}", text, [])
+        elif text or not (thought or message.get("tool_calls")):
+            yield Step(role, "agent" if role == "assistant" else role, text, [])
+        for _, call in zip(message.get("tool_calls", ()), upcoming):
+            yield Step("call", f"call {call.number}", show_call(call.name, call.arguments), faults.get(call.number, []))

@@ -1,12 +1,9 @@
 """Defines the judges, which are evaluators that ask a model to grade each output.
 
-The functions at the top find the verdict in a model's reply. Then come the base class `Judge`, and the evaluators
-`rubric_judge` and `groundedness_judge`.
+They are `rubric_judge`, `groundedness_judge` and `pairwise_judge`. `verdicts.py` finds the verdict in a model's reply.
 """
 
-import json
 import re
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -18,20 +15,13 @@ from sevenlink.calls.providers import NOT_ANSWERING, Endpoint, client_for
 from sevenlink.calls.stage import Answer, Args, CallError, Stage, Terms
 from sevenlink.core.concealing import secrets_digest
 from sevenlink.core.model import Age, Inputs, Range
-from sevenlink.core.secrets import redact
-from sevenlink.core.values import as_text, clip, digest, dumps, loads, storable
+from sevenlink.core.values import as_text, digest, dumps, loads
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import rubrics
 from sevenlink.evaluators.base import Evaluator, without_settings
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
+from sevenlink.evaluators.verdicts import Unclear, conclusion, in_json, in_words, kept_reason
 from sevenlink.usercode.project import Project
-
-_OBJECT_STARTS = 200  # more than any verdict needs, and it bounds the time that a garbled reply can take
-_OPENING, _CLOSING = re.compile(r"<think(?:ing)?>"), re.compile(r"</think(?:ing)?>")
-_OBJECT_START = re.compile(r"""\{(?=\s*(?:["']|\w+\s*:))""")
-_IN_OBJECT = re.compile(r'[{}]|"(?:[^"\\]++|\\.)*+"?', re.DOTALL)  # a brace, or a string, whose braces are text
-_decode = json.JSONDecoder(strict=False).raw_decode  # models leave line breaks in strings
-_REASON_LENGTH = 4000
 
 _TASK = (
     "You are {task} by the rubric below. The next message holds the material, each part "
@@ -51,84 +41,10 @@ _WORDS_FORM = "Reply in the words that the rubric asks for."
 NO_VERDICT = ("no_verdict", "truncated", "refused", "empty_reply", "no_context", "bad_prompt")
 """The kinds of error that come from the judge's reply or the judged output. All others come from the provider."""
 
-
-class Unclear(Exception):
-    """Raised when a judge's reply holds no verdict, or more than one."""
-
-
-def conclusion(reply: str, material: str) -> str:
-    """Return a judge's reply without the reasoning in its <think> block. A reply that is one JSON object is kept whole.
-
-    Some chat templates put the opening tag in the prompt, so a closing tag alone also ends the reasoning. `material` is
-    the text that was judged. If it holds a closing tag itself, the judge may be quoting that, so the tag is trusted
-    only if the reply starts with an opening tag and has one closing tag. Text after an unclosed opening tag is dropped.
-    """
-    if _is_json(reply):  # a tag in it is being quoted
-        return reply.strip()
-    pieces = _CLOSING.split(reply)
-    is_own = len(pieces) == 2 and _OPENING.match(reply.lstrip())
-    after = pieces[-1] if is_own or not _CLOSING.search(material) else reply  # else the tag may be the output's
-    return _OPENING.split(after)[0].strip()
-
-
-def in_words(text: str, pass_pattern: str, fail_pattern: str) -> bool:
-    """Return True if a judge's plain-text reply matches `pass_pattern`, and False if it matches `fail_pattern`.
-
-    Raise Unclear if it matches both or neither.
-    """
-    passes, fails = (bool(re.search(pattern, text)) for pattern in (pass_pattern, fail_pattern))
-    if passes == fails:
-        raise Unclear(f"it matches {'both pass_pattern and' if passes else 'neither pass_pattern nor'} fail_pattern")
-    return passes
-
-
-def in_json(text: str, key: str, material: str) -> tuple[Any, Any]:
-    """Find the JSON object in a judge's reply, and return its values for `key` (the verdict) and "reason" (or None).
-
-    The object may stand in prose or a code fence. Keys of nested objects are ignored. Raise Unclear if there is no
-    verdict or there are two that disagree. Also raise it if the reply has other text around the object and the same
-    verdict appears in `material`, the text that was judged, since the judge may only be quoting it.
-    """
-    # Counted in the raw text, so that a repeated key, or one in an object that is broken, is a second verdict too.
-    verdict = re.compile(rf'"{key}"\s*:\s*"?([\w.+-]+)')
-    top_level, starts = _top_level(text)
-    said = set(verdict.findall(top_level))
-    if len(said) > 1:
-        raise Unclear("it holds verdicts that disagree")
-    if not _is_json(text) and said.intersection(verdict.findall(material.replace("\\", ""))):
-        raise Unclear("its verdict stands among other words, and may be quoted from what was judged")
-    for start in starts[:_OBJECT_STARTS]:
-        with suppress(ValueError, RecursionError):
-            found = _decode(text, start)[0]
-            if key in found:
-                return found[key], found.get("reason")
-    raise Unclear(f'it holds no JSON object with "{key}" at its top level')
-
-
-def _top_level(text: str) -> tuple[str, list[int]]:
-    """Return `text` with nested JSON objects cut out, and the offsets in the original at which outer objects start."""
-    kept, starts, depth, at = list[str](), list[int](), 0, 0
-    while True:
-        token = (_IN_OBJECT if depth else _OBJECT_START).search(text, at)
-        if depth <= 1:
-            kept.append(text[at : token.end() if token else None])
-        if token is None:
-            return "".join(kept), starts
-        if not depth:
-            starts.append(token.start())
-        depth, at = depth + {"{": 1, "}": -1}.get(token[0], 0), token.end()
-
-
-def _is_json(text: str) -> bool:
-    """Return whether a text is exactly one JSON object, with or without a code fence around it."""
-    with suppress(ValueError, RecursionError):
-        return isinstance(json.loads(re.sub(r"\A```(json)?|```\Z", "", text.strip()), strict=False), dict)
-    return False
-
-
-def kept_reason(reason: Any) -> str | None:
-    """Return a judge's reason as it is stored: shortened and without secrets. Return None if it is not text."""
-    return storable(clip(redact(reason), _REASON_LENGTH)) if isinstance(reason, str) else None
+_FOR_A = {"a": 1.0, "tie": 0.5, "b": 0.0}
+_WORDS = {1.0: "WIN", 0.5: "TIE", 0.0: "LOSS"}
+ORDERS = {f"{_WORDS[first]}_{_WORDS[second]}": (first, second) for first in _WORDS for second in _WORDS}
+"""Maps a case's reason code to the scores of this run's output when it was shown first and when shown second."""
 
 
 class Judge(Evaluator, Endpoint):
@@ -446,3 +362,105 @@ def _context(field: str | None, output: str, input_json: str | None, stages: str
     """
     found = find_passages(field, output, input_json, stages)
     return None if found is None else dumps("\n\n".join(passage_text(each, with_id=True) for each in found))
+
+
+class PairwiseJudge(WithRubric):
+    """Asks a model whether this run's output or the baseline's is better, once in each order.
+
+    A win scores 1, a tie one half and a loss 0. A case scores the mean of the two orders.
+    """
+
+    task: ClassVar[str] = "comparing two outputs of AI systems, A and B,"
+
+    type: Literal["pairwise_judge"]
+    pass_at: float | None = Field(default=0.5)
+    """The score at which a case counts as passed. By default it passes unless it is worse than the baseline's."""
+
+    @model_validator(mode="after")
+    def _higher_is_better(self) -> Self:
+        if self.lower_is_better:
+            raise ValueError("a pairwise judge's score is the share of wins, so `lower_is_better` does not go with it")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    @property
+    def parts_read(self) -> tuple[str, ...]:
+        return ("input", "baseline")
+
+    @property
+    def fourth_part(self) -> str:
+        return "baseline"
+
+    def unaffected_by(self, intervention: str, least_top_k: int) -> str:
+        return "it compares with a baseline, which a diagnosis does not have"
+
+    def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
+        """Return the judge's arguments: this run's output, the expected value, the input and the baseline's output.
+
+        The parameter `stages` holds the baseline's output here. Both outputs are narrowed to the evaluator's `field`.
+        If the baseline's output lacks that field it becomes null, and if this run's lacks it the result is None.
+        """
+        theirs = super().reads(stages or "null", None, None, None)
+        return super().reads(output, expected, input_json, theirs[0] if theirs else None)
+
+    def stage(self, project: Project) -> Stage:
+        """Return a stage whose call asks the judge twice, once in each order, and averages this run's two scores.
+
+        If only the second request fails, a retry does not repeat the first. As a call makes two requests, the stage has
+        half the rate limit and twice the timeout.
+        """
+        one_order, answered = super().stage(project), dict[str, Answer]()
+
+        def call(ours: str, expected: str, given: str, theirs: str) -> Answer:
+            key = digest([ours, expected, given, theirs])
+            first = answered.pop(key, None) or one_order.call(ours, expected, given, theirs)
+            try:
+                second = one_order.call(theirs, expected, given, ours)
+            except CallError as error:
+                error.tokens = _tokens(first, error.tokens)
+                answered[key] = first._replace(input_tokens=None, output_tokens=None)
+                raise
+            scores = first.score or 0.0, 1 - (second.score or 0.0)
+            reason = f"Shown as A: {first.text or 'no reason'}\nShown as B: {second.text or 'no reason'}"
+            tokens = _tokens(first, (second.input_tokens, second.output_tokens))
+            return Answer(reason, sum(scores) / 2, None, "_".join(_WORDS[score] for score in scores), *tokens)
+
+        pace, timeout_s = one_order.requests_per_minute, one_order.timeout_s
+        return replace(
+            one_order, call=call, requests_per_minute=pace and pace / 2, timeout_s=timeout_s and 2 * timeout_s
+        )
+
+    @property
+    def form(self) -> str:
+        return (
+            'Reply with one JSON object and nothing else. Its key "reason" is a sentence or two, and its key "winner" '
+            'is "A" if output_a meets the rubric better, "B" if output_b does, and "tie" if neither does. '
+            "Their order and their length are no reason."
+        )
+
+    @property
+    def verdict_schema(self) -> Json:
+        return {"winner": {"type": "string", "enum": ["A", "B", "tie"]}}
+
+    def _material(self, args: Args) -> dict[str, Any]:
+        first, expected, given, second = map(loads, args)
+        case = {"input": given} if expected is None else {"input": given, "expected": expected}
+        return case | {"output_a": first, "output_b": second}
+
+    def _answer(self, reply: str, material: str) -> Answer:
+        winner, reason = in_json(conclusion(reply, material), "winner", material)
+        if not isinstance(winner, str) or winner.lower() not in _FOR_A:
+            raise Unclear('"winner" is not "A", "B" or "tie"')
+        return Answer(kept_reason(reason), _FOR_A[winner.lower()])
+
+
+def _tokens(first: Answer, more: tuple[int | None, int | None]) -> tuple[int | None, int | None]:
+    """Return the input and output token counts of `first` plus those in `more`. A sum is None if both terms are."""
+
+    def add(a: int | None, b: int | None) -> int | None:
+        return None if a is None and b is None else (a or 0) + (b or 0)
+
+    return add(first.input_tokens, more[0]), add(first.output_tokens, more[1])

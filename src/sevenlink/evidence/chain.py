@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from sevenlink.errors import SevenlinkError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.findings import Attempt, Finding, Predecessor, attempt, findings_of
-from sevenlink.evidence.recorded import open_bundle
+from sevenlink.evidence.trust import open_bundle
 from sevenlink.records.record import Record, Records
 from sevenlink.store import register
 from sevenlink.store.objects import Store

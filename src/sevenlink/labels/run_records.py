@@ -17,9 +17,9 @@ from sevenlink.core.values import digest
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
 from sevenlink.errors import SevenlinkError
-from sevenlink.evaluators.judge_pairwise import ORDERS
+from sevenlink.evaluators.judge import ORDERS
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.recorded import open_bundle
+from sevenlink.evidence.trust import open_bundle
 from sevenlink.labels.asking import lapsed_record, with_recorded_verdicts
 from sevenlink.labels.outputs import Judged, Output, declared_judge, members_of, outputs_of, population_of
 from sevenlink.records.record import Record, Records

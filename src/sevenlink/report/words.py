@@ -3,12 +3,11 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
-from sevenlink.core.transcript import Transcript, call_at_fault, is_error, show_call, tool_calls
 from sevenlink.core.values import clip, count, show_estimate, show_number, timespan, to_the_minute
 from sevenlink.records.without_content import WITHHELD
 from sevenlink.summary import (
@@ -39,9 +38,6 @@ BASES = {"intervention": "rests on an intervention", "observation": "rests only 
 _CODE = re.compile(r"`([^`]+)`|(?<!\S)(sevenlink [a-z]+ .*?)(?=, | and sevenlink |\. [A-Z]|\.?$)")
 _LOOK_AT_CHANGE = re.compile(r".*Look at your change: .*(inspect \w+ --failures|the cases that got worse\.)", re.DOTALL)
 _WORST_FIRST = (State.FAIL, State.MANUAL_REVIEW, State.INSUFFICIENT_EVIDENCE, State.PASS)
-
-# The problems found in a transcript's tool calls, by the number of the call.
-Faults = Mapping[int, list[str]]
 
 
 def code_apart(text: str) -> Iterator[tuple[str, bool]]:
@@ -363,51 +359,3 @@ def removal(tombstone: dict[str, Any]) -> str:
     why = f"The reason given: {tombstone['reason']}" if tombstone["reason"] else "No reason was given."
     who = tombstone["by"] or "someone who gave no name"
     return f"Removed with {tombstone['command']} by {who}, {moment(tombstone['at'])}. {why}"
-
-
-# Transcripts, as the steps that the terminal and the web pages both show.
-
-
-class Step(NamedTuple):
-    """One displayed item of a transcript: a message, the model's reasoning, a tool call or a tool's result."""
-
-    kind: str  # system, user, assistant, reasoning, call, result or error
-    label: str
-    text: str
-    faults: list[str]
-    differs: bool = False  # true for a tool call that the compared transcript lacks
-
-
-def faults_in(scores: Iterable[Mapping[str, Any]]) -> Faults:
-    """Return the evaluators' complaints about tool calls, as lists of "criterion: reason" by the number of the call.
-
-    `scores` are the rows of the measure record for one output. Scores that passed or name no call are ignored.
-    """
-    faults: dict[int, list[str]] = {}
-    for score in scores:
-        number = call_at_fault(score.get("reason"))
-        if number is not None and score.get("passed") is not True:
-            faults.setdefault(number, []).append(f"{score['criterion']}: {score['reason'].partition(': ')[2]}")
-    return faults
-
-
-def steps(transcript: Transcript, faults: Faults) -> Iterator[Step]:
-    """Split a transcript into the items that are displayed, and attach to each tool call its `faults`."""
-    calls = tool_calls(transcript)
-    answered, upcoming, turn = {id(call.result): call for call in calls}, iter(calls), 0
-    for message in transcript:
-        role, text = message["role"], message["content"]
-        if thought := message.get("reasoning"):
-            yield Step("reasoning", "reasoning", thought, [])
-        if "unfit" in message:
-            yield Step("error", "doubt", text, [])
-        elif role == "tool":
-            kind, call = "error" if is_error(message) else "result", answered.get(id(message))
-            yield Step(kind, f"{kind} {call.number}" if call else kind, text, [])
-        elif role == "user":
-            turn += 1
-            yield Step(role, f"user {turn}", text, [])
-        elif text or not (thought or message.get("tool_calls")):
-            yield Step(role, "agent" if role == "assistant" else role, text, [])
-        for _, call in zip(message.get("tool_calls", ()), upcoming):
-            yield Step("call", f"call {call.number}", show_call(call.name, call.arguments), faults.get(call.number, []))

@@ -20,10 +20,9 @@ from sevenlink.errors import EvidenceError
 from sevenlink.evidence import tombstones
 from sevenlink.evidence.chain import History, history_in, recorded_attempts
 from sevenlink.evidence.findings import Attempt
-from sevenlink.evidence.recorded import bundle_at, require_recorded
 from sevenlink.evidence.redacted_copy import files_without_content, has_redacted_copy
 from sevenlink.evidence.tombstones import Removed, Tombstone
-from sevenlink.evidence.trust import trusting
+from sevenlink.evidence.trust import bundle_at, require_recorded, trusting
 from sevenlink.records.record import Record
 from sevenlink.records.without_content import stored_summary
 from sevenlink.store import register

@@ -11,9 +11,8 @@ from sevenlink.engine.job import GitBaseline, Given, Job, StoredBaseline, Varian
 from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence.baselines import LAST_ALLOWED, usable
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.recorded import open_bundle
 from sevenlink.evidence.signoffs import signed_off
-from sevenlink.evidence.trust import is_trusted, require_signed_name
+from sevenlink.evidence.trust import is_trusted, open_bundle, require_signed_name
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import BaselineReview
 from sevenlink.runs import git_baseline, last_allowed

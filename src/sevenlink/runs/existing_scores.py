@@ -20,7 +20,7 @@ from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_c
 from sevenlink.engine.state import Halt
 from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.recorded import open_bundle
+from sevenlink.evidence.trust import open_bundle
 from sevenlink.importers.criteria import settle
 from sevenlink.importers.results import TABLE, Case, Results, refusal
 from sevenlink.readers.files import too_large

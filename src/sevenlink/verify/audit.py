@@ -20,7 +20,7 @@ from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.chain import History, newest_first
 from sevenlink.evidence.findings import Attempt, Finding, Predecessor, RecordOf, findings_of
 from sevenlink.evidence.keys import public_keys
-from sevenlink.evidence.recorded import bundle_at
+from sevenlink.evidence.trust import bundle_at
 from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.records.record import Record
 from sevenlink.store import register

@@ -14,9 +14,9 @@ from sevenlink.errors import EvidenceError
 from sevenlink.evidence import signoffs, tombstones
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.chain import History, history_in
-from sevenlink.evidence.recorded import bundle_at, require_recorded
 from sevenlink.evidence.redacted_copy import files_without_content
 from sevenlink.evidence.signing import Keys
+from sevenlink.evidence.trust import bundle_at, require_recorded
 from sevenlink.evidence.verification import RUN_OUTCOME, Verification
 from sevenlink.store import register
 from sevenlink.store.objects import Store, slug

@@ -22,7 +22,7 @@ from sevenlink.report.html import page
 from sevenlink.report.html.case_view import Links
 from sevenlink.report.html.findings import counts_html, factors_html
 from sevenlink.report.html.markup import Child, advice, el, name, sentence, short
-from sevenlink.report.html.plots import badge
+from sevenlink.report.html.plots import badge, trend_html
 from sevenlink.report.text.evidence import tally
 from sevenlink.summary import Summary
 from sevenlink.viewer import urls
@@ -193,7 +193,7 @@ def _trend(runs: Sequence["Registered"]) -> Child:
         | {"metrics": [metric.model_dump() for metric in each.metrics if metric.slice is None]}
         for each in reversed(shown)
     ]
-    return page.trend_html(shown[0], points) if shown else None
+    return trend_html(shown[0], points) if shown else None
 
 
 def overview(visit: Visit) -> Page:

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any
 
-from sevenlink.core.transcript import Transcript, tool_calls
+from sevenlink.core.transcript import Faults, Step, Transcript, steps, tool_calls
 from sevenlink.core.values import (
     ABSENT,
     Remembered,
@@ -22,7 +22,6 @@ from sevenlink.core.values import (
     shared_start,
 )
 from sevenlink.report.html.markup import Child, Html, el, join, sentence, short
-from sevenlink.report.words import Faults, Step, steps
 
 # Values that are nested deeper than this are shown as JSON.
 _DEPTH = 8

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sevenlink.core.documents import relevant_ids
+from sevenlink.core.transcript import faults_in
 from sevenlink.core.values import Remembered, count
 from sevenlink.records.record import Row
 from sevenlink.report import words
@@ -135,7 +136,7 @@ def _transcripts(observation: Observation, most: int | None) -> Html:
     If the baseline has a different transcript, the two stand side by side, and the tool calls that differ are marked.
     """
     ours, theirs = observation.transcript or [], observation.baseline_transcript
-    faults = words.faults_in(observation.scores)
+    faults = faults_in(observation.scores)
     draw = partial(transcript_html, width=most, most=most and max(most // 100, 16))
     if theirs is None or theirs == ours:
         return folded("Transcript" + ", the same as the baseline's" * bool(theirs), draw(ours, faults), is_open=True)

@@ -6,7 +6,6 @@ whole page stays under 5 MB.
 
 import base64
 import hashlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from sevenlink.records.spec import Spec
 from sevenlink.report import words
 from sevenlink.report.html import findings
 from sevenlink.report.html.case_index import CaseIndex
-from sevenlink.report.html.case_view import Links, folded
+from sevenlink.report.html.case_view import Links
 from sevenlink.report.html.cases import Cases
 from sevenlink.report.html.findings import case_changes, counts_html, factors_html, patterns_html
 from sevenlink.report.html.judges import judge_details
@@ -34,13 +33,10 @@ from sevenlink.report.html.markup import (
     sentence,
     short,
 )
-from sevenlink.report.html.plots import badge, confusion_html, icon, reliability_html, trend_plot
-from sevenlink.summary import Estimate, Summary
+from sevenlink.report.html.plots import badge, confusion_html, icon, reliability_html, trend_html
+from sevenlink.summary import Summary
 from sevenlink.vocabulary import LINKS, Status
 
-Point = dict[str, Any]
-
-_CHARTS, _DATES = 6, 4
 # The prefixes of those parts of a fingerprint that stand for files.
 _CODE = ("file ", "declared file ", "code in ")
 _PURPOSES = {
@@ -71,79 +67,6 @@ _KINDS = {
     "compare": "Comparison",
     "diagnosis": "Diagnosis",
 }
-
-
-def trend_html(summary: Summary, points: list[Point]) -> Child:
-    """Render charts of up to six metrics over the suite's recent runs, starting with the metrics that have rules.
-
-    `points` has an entry per run, oldest first. Return None for a diagnosis, for fewer than two runs, or if no metric
-    has an interval.
-    """
-    drawable = (each for point in reversed(points) for each in point["metrics"] if each["method"])
-    names = list(dict.fromkeys(each["id"] for each in drawable))
-    if len(points) < 2 or not names or summary.kind == "diagnosis":
-        return None
-    gated = {each.metric for each in summary.decisions}
-    names.sort(key=lambda metric: metric not in gated)
-    caution = (
-        f"The suite's last {count(len(points), 'run')}, oldest first, each with its action and times in UTC. A pen "
-        "is a sign-off, and a broken link a run with no verdict. A line across is this run's limit. "
-        "Cases and evaluators may differ between runs, so only a comparison tests a change."
-    )
-    charts = (_chart(summary, points, metric) for metric in names[:_CHARTS])
-    return el("p.quiet", caution), listed(charts, len(names), "metrics' trends", 150 * KB, "div.charts")
-
-
-def _chart(summary: Summary, points: list[Point], metric: str) -> Html:
-    found = [next((Estimate(**each) for each in point["metrics"] if each["id"] == metric), None) for point in points]
-    results = [each if each and each.method else None for each in found]
-    figures = [words.figures(each) if each else "no result" for each in found]
-    limits = [
-        limit
-        for each in summary.decisions
-        if (each.metric, each.kind, each.slice, each.as_judged) == (metric, "threshold", None, None)
-        for limit in (each.min, each.max)
-        if limit is not None
-    ]
-    verdicts = [point["action"] or point["status"] for point in points]
-    notes = [
-        f"{words.moment(point['started_at'])}, {word}{_remarks(summary, point)}: {shown}"
-        for point, word, shown in zip(points, verdicts, figures)
-    ]
-    rows = [
-        el(
-            "li",
-            badge(verdict),
-            (sentence(_remarks(summary, point)), " ", el("b", shown), " "),
-            el("small", words.counts_in_words(result) if result else None),
-            el("small", f"{words.moment(point['started_at'])} · {point['run_id']}", _version(point)),
-        )
-        for point, verdict, result, shown in zip(points, verdicts, found, figures)
-    ]
-    marks = ["SIGNED_OFF" if _is_signed_off(point) else word for point, word in zip(points, verdicts)]
-    dated = range(len(points) - 1, -1, -math.ceil(len(points) / _DATES))
-    dates = {at: (points[at]["started_at"][:10], points[at]["started_at"][11:16]) for at in dated}
-    plot = trend_plot(results, marks, notes, limits[:4], f"{short(metric)} by run; the figures follow", dates)
-    return el(
-        "div",
-        el("h3", name(metric)),
-        el("div.drawn", plot),
-        folded("Figures, newest first", el("ul.runs", reversed(rows))),
-    )
-
-
-def _is_signed_off(point: Point) -> bool:
-    return bool(point.get("signoffs")) and point["action"] != "ALLOW"
-
-
-def _remarks(summary: Summary, point: Point) -> str:
-    named = f" {short(summary.baseline_name)}" if summary.baseline_name else ""
-    signed = ", signed off" if _is_signed_off(point) else ""
-    return signed + (f", the baseline{named}" if point["run_id"] == summary.baseline else "")
-
-
-def _version(point: Point) -> Child:
-    return (" · version ", name(point["system_version"])) if point["system_version"] else None
 
 
 def chain(summary: Summary, provenance: dict[str, Any]) -> Child:

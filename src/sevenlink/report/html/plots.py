@@ -6,15 +6,16 @@ Horizontal positions in SVG are percentages, so that a picture stretches while i
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sevenlink.core.values import count
 from sevenlink.records.metrics import PREDICTED
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
+from sevenlink.report import words
 from sevenlink.report.html.case_index import Filter
-from sevenlink.report.html.case_view import Link
-from sevenlink.report.html.markup import KB, Child, Html, el, left_out, listed, name, short
+from sevenlink.report.html.case_view import Link, folded
+from sevenlink.report.html.markup import KB, Child, Html, el, left_out, listed, name, sentence, short
 from sevenlink.summary import Estimate, Summary
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ _HEAD = 6
 # The shares of a row's total at which a cell gets a darker shade.
 _SHADES = (0.05, 0.2, 0.5)
 Counts = Counter[tuple[int, int]]
+
+Point = dict[str, Any]
+
+_CHARTS, _DATES = 6, 4
 
 
 def icon(word: str, x: int | None = None, size: int = 16) -> Html:
@@ -368,3 +373,76 @@ def _matrix(names: dict[int, str], counts: Counts) -> Child:
         el("p.quiet", "A row is a true class, and a column a predicted one. Darker is a larger share of the row."),
         el("div.confusion", table, tabindex=0, role="region", aria_label="Confusion matrix"),
     )
+
+
+def trend_html(summary: Summary, points: list[Point]) -> Child:
+    """Render charts of up to six metrics over the suite's recent runs, starting with the metrics that have rules.
+
+    `points` has an entry per run, oldest first. Return None for a diagnosis, for fewer than two runs, or if no metric
+    has an interval.
+    """
+    drawable = (each for point in reversed(points) for each in point["metrics"] if each["method"])
+    names = list(dict.fromkeys(each["id"] for each in drawable))
+    if len(points) < 2 or not names or summary.kind == "diagnosis":
+        return None
+    gated = {each.metric for each in summary.decisions}
+    names.sort(key=lambda metric: metric not in gated)
+    caution = (
+        f"The suite's last {count(len(points), 'run')}, oldest first, each with its action and times in UTC. A pen "
+        "is a sign-off, and a broken link a run with no verdict. A line across is this run's limit. "
+        "Cases and evaluators may differ between runs, so only a comparison tests a change."
+    )
+    charts = (_chart(summary, points, metric) for metric in names[:_CHARTS])
+    return el("p.quiet", caution), listed(charts, len(names), "metrics' trends", 150 * KB, "div.charts")
+
+
+def _chart(summary: Summary, points: list[Point], metric: str) -> Html:
+    found = [next((Estimate(**each) for each in point["metrics"] if each["id"] == metric), None) for point in points]
+    results = [each if each and each.method else None for each in found]
+    figures = [words.figures(each) if each else "no result" for each in found]
+    limits = [
+        limit
+        for each in summary.decisions
+        if (each.metric, each.kind, each.slice, each.as_judged) == (metric, "threshold", None, None)
+        for limit in (each.min, each.max)
+        if limit is not None
+    ]
+    verdicts = [point["action"] or point["status"] for point in points]
+    notes = [
+        f"{words.moment(point['started_at'])}, {word}{_remarks(summary, point)}: {shown}"
+        for point, word, shown in zip(points, verdicts, figures)
+    ]
+    rows = [
+        el(
+            "li",
+            badge(verdict),
+            (sentence(_remarks(summary, point)), " ", el("b", shown), " "),
+            el("small", words.counts_in_words(result) if result else None),
+            el("small", f"{words.moment(point['started_at'])} · {point['run_id']}", _version(point)),
+        )
+        for point, verdict, result, shown in zip(points, verdicts, found, figures)
+    ]
+    marks = ["SIGNED_OFF" if _is_signed_off(point) else word for point, word in zip(points, verdicts)]
+    dated = range(len(points) - 1, -1, -math.ceil(len(points) / _DATES))
+    dates = {at: (points[at]["started_at"][:10], points[at]["started_at"][11:16]) for at in dated}
+    plot = trend_plot(results, marks, notes, limits[:4], f"{short(metric)} by run; the figures follow", dates)
+    return el(
+        "div",
+        el("h3", name(metric)),
+        el("div.drawn", plot),
+        folded("Figures, newest first", el("ul.runs", reversed(rows))),
+    )
+
+
+def _is_signed_off(point: Point) -> bool:
+    return bool(point.get("signoffs")) and point["action"] != "ALLOW"
+
+
+def _remarks(summary: Summary, point: Point) -> str:
+    named = f" {short(summary.baseline_name)}" if summary.baseline_name else ""
+    signed = ", signed off" if _is_signed_off(point) else ""
+    return signed + (f", the baseline{named}" if point["run_id"] == summary.baseline else "")
+
+
+def _version(point: Point) -> Child:
+    return (" · version ", name(point["system_version"])) if point["system_version"] else None

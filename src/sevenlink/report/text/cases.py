@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from sevenlink.core.transcript import Transcript
+from sevenlink.core.transcript import Faults, Transcript, faults_in, steps
 from sevenlink.core.values import as_text, clip, count
 from sevenlink.report.text.screen import note_lines, wrap
-from sevenlink.report.words import Faults, faults_in, steps
 
 _INDENT = 12
 # The most characters that are shown of one value.

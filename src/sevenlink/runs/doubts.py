@@ -1,0 +1,107 @@
+"""Find the reasons, known before a run, why a person should review its rules instead of letting them pass."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from sevenlink.core.plain_values import snake_case
+from sevenlink.core.values import count, lazy_pattern
+from sevenlink.engine.job import Job
+from sevenlink.errors import EvidenceError
+from sevenlink.evidence.signoffs import with_signoffs
+from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, Doubt, Spec
+from sevenlink.store import register
+from sevenlink.vocabulary import CASES_VANISHED, Action
+
+_BLOCKED_RUNS = 20  # how many of the latest blocked runs are looked at for vanished cases
+ADD_COMPARISON = "Add one with `kind: non_inferiority` and a `margin`."
+_HARM = lazy_pattern(
+    r"(^|_)(halluc|toxic|unsafe|harmful|violat|leak|jailbr|wrong|incorrect|latenc|perplex)"
+    r"|(^|_)(errors?|fail(s|ed|ures?)?|bias(ed)?|cost|loss|distance|wer|cer|mae|r?mse)(_|$)"
+)
+# With one of these words, a name such as no_errors or Toxicity.success stands for the absence of the harm.
+_ABSENCE = lazy_pattern(r"(^|_)(no|not|non|without|free|ok|success|pass(ed)?|resist\w*|handl\w*|recover\w*)(_|$)")
+_TOOLS_WITH_DIRECTION = ("promptfoo", "DeepEval")  # their formats say whether a higher score is better
+
+
+def uses_baseline(spec: Spec) -> bool:
+    return any(rule.kind for rule in spec.policy.rules) or any(each.is_pairwise for each in spec.criteria)
+
+
+def with_doubts(job: Job) -> Job:
+    """Return the job with any reasons (doubts) why a person should review its rules instead of letting them pass.
+
+    There are three: many cases have vanished since a blocked run; the run has a baseline but no rule compares with it,
+    which matters if a metric turns out worse; or a score named for a harm counts as higher-is-better.
+    """
+    job = replace(job, spec=job.spec.doubting(_harms_without_direction(job)))
+    if job.kind not in register.PRIMARY or not job.spec.policy.rules:
+        return job
+    spec, doubts = job.spec, list(_vanished_cases(job))
+    if (spec.baseline or job.live_baseline) and not uses_baseline(spec):
+        problem = "The metric is surely worse than in the baseline, and no rule says how much it may lose."
+        doubts.append(Doubt(reason=NO_COMPARISON, message=f"{problem} {ADD_COMPARISON}"))
+    return replace(job, spec=spec.doubting(doubts))
+
+
+def _harms_without_direction(job: Job) -> Iterator[Doubt]:
+    """Yield a Doubt for each score that is named for a harm, such as toxicity, and yet counts as higher-is-better.
+
+    Only imported scores and Python evaluators' numbers are doubted, and only if a rule compares with a baseline.
+    """
+    if not job.spec.comparison_rules or job.provenance.get("source", {}).get("tool") in _TOOLS_WITH_DIRECTION:
+        return
+    for each in job.spec.criteria:
+        name, is_users_own = snake_case(each.name), each.is_imported or (each.type == "python" and each.range)
+        if is_users_own and not each.lower_is_better and _HARM.search(name) and not _ABSENCE.search(name):
+            problem = f"{each.name} sounds like a harm, yet a rise counts as a gain."
+            advice = "Give the rule `lower_is_better: true`, or `false` if a rise is good."
+            yield Doubt(reason=NO_DIRECTION, message=f"{problem} {advice}", source=each.name)
+
+
+def _vanished_cases(job: Job) -> Iterator[Doubt]:
+    """Yield a warning sign (a Doubt) if the dataset has lost many cases since a recent run that was blocked.
+
+    This catches someone who deletes the failing cases to get a pass. A blocked run of another commit may belong to a
+    branch that added cases, so it is ignored if this run has at least as many cases as the last released run had.
+    """
+    have, (blocked, released) = len(job.all_cases), _since_release(job)
+    is_as_released = released is not None and have >= _size(released)
+    for summary in blocked:
+        had, is_other_commit = _size(summary), summary.get("commit") != job.about.get("commit")
+        if had - have > job.spec.policy.max_unpaired * had and not (is_other_commit and is_as_released):
+            yield Doubt(
+                reason=CASES_VANISHED,
+                message=f"The blocked run {summary['run_id']} had {count(had, 'case')}, and this one has {have:,}. "
+                "Restore them. If they were removed on purpose, sign this run off, or raise the gate's `max_unpaired`.",
+            )
+            return
+
+
+def _size(summary: dict[str, Any]) -> int:
+    return max((metric["total"] or 0 for metric in summary["metrics"]), default=0)
+
+
+def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+    """Return the summaries of the suite's blocked runs since its last release, and that release's summary or None.
+
+    A run is released if it was not blocked, or was signed off. At most `_BLOCKED_RUNS` blocked runs are read. Runs that
+    were blocked for vanished cases do not count towards that limit, so retrying cannot push the larger run out of view.
+    """
+    summaries: list[dict[str, Any]] = []
+    counted = 0
+    for entry in register.entries(job.store, job.name, variant=job.variant):
+        try:
+            summary = register.read(job.store, entry)["summary"]
+        except (EvidenceError, FileNotFoundError):
+            continue
+        if not summary.get("decisions"):
+            continue
+        summaries.append(summary)
+        counted += all(each["reason"] != CASES_VANISHED for each in summary["decisions"])
+        if summary["action"] != Action.BLOCK or counted == _BLOCKED_RUNS:
+            break
+    for at, summary in enumerate(with_signoffs(job.store, summaries)):
+        if summary["action"] != Action.BLOCK or summary["signoffs"]:
+            return summaries[:at], summary
+    return summaries, None
