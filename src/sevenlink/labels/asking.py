@@ -42,7 +42,10 @@ SUSPICIOUS, MORE_ASKINGS = 4, 2  # where this many verdicts differ, each output 
 
 
 def verdict_fields(criterion: Criterion, passed: float, score: float) -> Label:
-    """Return the fields in which a row of the validation record holds the judge's verdict."""
+    """Return the fields `verdict` and `verdict_score`, in which a row of a validation holds the judge's verdict.
+
+    Both are None if `passed` is NaN, which means no verdict. `verdict_score` is set only for a pairwise criterion.
+    """
     if np.isnan(passed):
         return {"verdict": None, "verdict_score": None}
     return {"verdict": bool(passed), "verdict_score": float(score) if criterion.is_pairwise else None}
@@ -51,7 +54,7 @@ def verdict_fields(criterion: Criterion, passed: float, score: float) -> Label:
 def batch_of(caller: Caller, criterion: Criterion, stage: Stage, labels: Sequence[Label]) -> Batch:
     """Build the batch of calls that asks a judge about each of these labelled outputs.
 
-    A label whose text has expired gets no call, and so no verdict.
+    A label whose stored output has been removed, for example by `expire`, gets no call, and so no verdict.
     """
     jobs = (None if label["output"] is None else tuple(label[part] for part in PARTS) for label in labels)
     return Batch(caller, "measure", criterion.name, stage, jobs)
@@ -104,8 +107,9 @@ def _require_same(judged: Judged, judge: Evaluator, stage: Stage, why: str) -> N
 def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list[Label], why: str) -> list[Label]:
     """Ask a judge about labelled outputs, and return each of people's labels with the judge's verdict added.
 
-    Cached verdicts are reused. `judge` is the stored run's own, or a copy of it with another rubric. `why` is appended
-    to the message of any error.
+    Cached verdicts are reused. `judge` is the stored run's own, or a copy of it with another rubric. Raises if the
+    run's own judge has changed since the run, or if the calls cannot be made or finished. `why` says why the calls were
+    needed, and is appended to most of these errors.
     """
     name, criterion = judge.criterion, judged.criterion
     try:
@@ -155,9 +159,10 @@ def lapsed_record(
 ) -> dict[str, Record]:
     """Build the `lapsed` record, which lists the judges that may have changed since they were validated.
 
-    The validation of such a judge says nothing about its verdicts in this run. With a `caller`, each judge that is due
-    for a check is first asked again about some labelled outputs. The judges that are named in `contradicted` are
-    listed too, because people's later labels contradict their validation.
+    The result maps "lapsed" to the record, or is `{}` if there is no such judge. Such a judge's validation says nothing
+    about its verdicts in this run. With a `caller`, each judge that is due for a check is first asked again about some
+    labelled outputs, and the outcome is stored. The criteria named in `contradicted` are listed too, because later
+    labels contradict their validation.
     """
     scores, rows = Scores(job.spec, records), [{"criterion": name, "cause": "later_labels"} for name in contradicted]
     for criterion in (each for each in job.spec.criteria if each.name not in contradicted):
@@ -188,10 +193,11 @@ def lapsed_record(
 
 
 def _lapse(job: Job, checks: Checks, validated: float, first: float, last: float) -> str | None:
-    """Return a reason code if a judge is known to have changed between its validation and this run's verdicts.
+    """Return a reason code if a known change of a judge may lie between its validation and this run's verdicts.
 
     `validated` is when the judge was validated, and `first` and `last` are the times of the run's oldest and newest
-    verdicts. The result is None if no known change can lie in between.
+    verdicts. The code is "changed" if the change was found after the validation, and "judged_before_change" if the
+    validation is newer than the change but some verdict is older. The result is None if no known change lies between.
     """
     if validated > checks.changed:
         return "judged_before_change" if first < checks.changed else None
@@ -212,7 +218,8 @@ def _is_another_model(job: Job, criterion: Criterion) -> bool:
 def _check(job: Job, criterion: Criterion, caller: Caller) -> str | None:
     """Check whether a judge has changed, by asking it again about some of the outputs on which it was validated.
 
-    The outcome is stored. Return "changed", or "unchecked" if the judge gave too few answers, or None if all is well.
+    The outcome is stored. Return "changed" if its verdicts have shifted significantly, "unchecked" if it gave no
+    verdict on half of the outputs or more, and otherwise None.
     """
     chosen = _chosen(validated_labels(job.store, job.name, criterion), criterion)
     labels, earlier = _numbers(chosen, "label"), _numbers(chosen, "verdict")
@@ -233,8 +240,9 @@ def _check(job: Job, criterion: Criterion, caller: Caller) -> str | None:
 def _chosen(pairs: list[Label], criterion: Criterion) -> list[Label]:
     """Choose the labelled outputs about which a judge is asked again, to check whether it has changed.
 
-    Up to PER_SIDE are taken from those that people passed, and from those that they failed. What the judge said of them
-    earlier does not affect the choice, because the statistical test would not be valid if it did.
+    From the validation's rows that have a verdict and are not ties, up to `PER_SIDE` that people passed and as many
+    that they failed are taken, in a random order that changes every 12 hours. Which verdict the judge gave earlier does
+    not affect the choice, because the statistical test would not be valid if it did.
     """
     day = int(time.time() // SAME_OUTPUTS_S)
     judged = [pair for pair in pairs if pair["verdict"] is not None and pair["label_score"] != 0.5]
@@ -248,9 +256,10 @@ def _numbers(pairs: list[Label], name: str) -> Floats:
 
 
 def _ask(job: Job, criterion: Criterion, caller: Caller, labels: list[Label]) -> Floats:
-    """Ask a judge again about these labelled outputs, and return its verdicts as numbers.
+    """Ask a judge again about these labelled outputs, and return its verdicts as numbers, with NaN for no verdict.
 
-    The answers are cached under a separate key, so that no run takes them for its scores.
+    The answers are cached under a separate key, so that no run takes them for its scores. If the calls would exceed the
+    quota, none is made and a warning is given.
     """
     stage, calls = job.scorers[criterion.name], caller.state.calls
     apart = replace(stage, paid=True, parts=stage.parts | {"purpose": "check"})

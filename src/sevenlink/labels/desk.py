@@ -94,7 +94,10 @@ class Desk:
         return Said(as_written(row, output), row["note"]) if row else None
 
     def wants(self, number: int) -> int:
-        """Return how many more people still have to label the sample's output with this number."""
+        """Return how many more people must label the output with this number, which counts from 1.
+
+        An output needs one person's label, or two people's if it was chosen for a second opinion.
+        """
         return max(1 + (self._contents[number - 1] in self._twice) - len(self._people(number)), 0)
 
     def progress(self, by: Person) -> dict[str, int]:
@@ -104,7 +107,7 @@ class Desk:
         return counts | {"twice": len(self._twice), "labelled_twice": seconds}
 
     def look(self, number: int, by: Person) -> None:
-        """Record that a person is looking at an output, so that other people are offered another one."""
+        """Record that the person `by` is viewing this output, so that others are offered other outputs first."""
         self._held[by] = number, time.monotonic()
 
     def next_for(self, by: Person, after: int | None = None) -> int | None:
@@ -125,10 +128,11 @@ class Desk:
         return next((each for each in wanting if self.wants(each) > held.count(each)), wanting[0] if wanting else None)
 
     def _place(self, by: Person) -> int:
-        """Return the position in the sample after which to look for a person's next output to label.
+        """Return the number after which to look for a person's next output to label, or 0 to start at the beginning.
 
-        That is where the person stopped. Someone who joins later starts in the middle of the unlabelled outputs, away
-        from the others.
+        The search resumes at the output that the person last viewed, or else after the highest one that they labelled.
+        A newcomer to a partly labelled sample starts in the middle of the unlabelled outputs, away from the other
+        people.
         """
         if by in self._held:
             return self._held[by][0] - 1
@@ -150,7 +154,7 @@ class Desk:
             self._replaced[by].append((number, before))
 
     def undo(self, by: Person) -> int | None:
-        """Take back this person's last change, and return the number of its output."""
+        """Revert this person's last change of a label, and return that output's number, or None if there was none."""
         if not self._replaced[by]:
             return None
         number, before = self._replaced[by][-1]
@@ -170,9 +174,9 @@ class Desk:
 
 
 def typed_label(judged: Judged, output: Output, said: Said | None, *, drawn: bool) -> Label:
-    """Build the row of the labels record for a label that a person typed.
+    """Build the row of the labels record for a label that a person typed, or raise ConfigError if it is not valid.
 
-    If `said` is None, the row withdraws theirs.
+    If `said` is None, the row withdraws the person's label. `drawn` says whether the output is part of a random sample.
     """
     grades, fields = Grades.of(judged.criterion, set()), dict.fromkeys(("label", "score", "scale"))
     if said is not None:
@@ -186,8 +190,8 @@ def typed_label(judged: Judged, output: Output, said: Said | None, *, drawn: boo
 def status(judged: Judged) -> dict[str, Any]:
     """Report the state of labelling for one judge of a run.
 
-    The report has each sample with its progress, the number of labels from each person, and the outputs on which people
-    disagree.
+    The report has each sample with its progress, the number of labels from each person, how often people agree with
+    each other and with the judge, and the outputs on which people disagree.
     """
     answers, outputs = judged.labels.answers(), dict[str, Output]()
     answers = {content: each for content, each in answers.items() if each.counted}
@@ -218,7 +222,9 @@ def status(judged: Judged) -> dict[str, Any]:
 def _samples(judged: Judged, answers: dict[str, Answers], population: str) -> list[dict[str, Any]]:
     """Describe each sample that was drawn for labelling and its progress, newest first.
 
-    A sample's `counts` is true if this run's rules will use its labels once the judge is validated.
+    A sample's field `counts` is true if this run's rules will use its labels once the judge is validated. For that, the
+    sample must have been drawn from this run's set of outputs, whose digest is `population`, and labelling must have
+    begun.
     """
     samples = [each for each in judged.labels.samples() if each["outputs"]]
     members = members_of((each for each in samples if each.get("population") == population), answers.keys())
@@ -237,7 +243,8 @@ def _samples(judged: Judged, answers: dict[str, Answers], population: str) -> li
 def _agreement(judged: Judged, labelled: list[tuple[Answers, Output]]) -> dict[str, Any]:
     """Measure how often people agree with each other, and how often the judge agrees with them.
 
-    Only outputs that several people labelled are used.
+    Only outputs that several people labelled are used. Return their number as `labelled_twice`, and both rates with
+    their intervals as `agreement`, which is None if there are no such outputs.
     """
     shared = [(answers, output) for answers, output in labelled if len(answers.by_person) > 1]
     if not shared:
@@ -272,7 +279,10 @@ def _dispute(answers: Answers, output: Output) -> dict[str, Any]:
 
 
 def settle(judged: Judged, item: str, said: Said, by: str | None) -> None:
-    """Store the label that settles people's disagreement on one output."""
+    """Store the label that settles people's disagreement on the output whose content digest is `item`.
+
+    Raises ConfigError if people do not disagree on that output.
+    """
     answers = judged.labels.answers().get(item)
     if answers is None or not answers.people_differ:
         raise ConfigError("no_such_output", "People do not disagree on that output. Nothing was stored.")

@@ -24,8 +24,9 @@ LabelsByContent = dict[str, dict[str, Any]]
 def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: float, by: str | None) -> dict[str, Any]:
     """Draw and store a sample of unlabelled outputs, write it to a label file, and return a report.
 
-    The file starts with the outputs that need a second opinion from `by`. Other outputs in files that other people are
-    still labelling are left out.
+    The file has up to `size` outputs, and `overlap` is the share of the new ones that a second person should label too.
+    If the person `by` is named, the file starts with the outputs that need their second opinion, and leaves out the
+    other outputs in files that other people are still labelling.
     """
     awaiting, taken = _shared_out(judged, by) if by else ([], set[str]())
     seconds = judged.find(awaiting[:size])
@@ -46,10 +47,10 @@ def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: flo
 
 
 def _shared_out(judged: Judged, by: str) -> tuple[list[str], set[str]]:
-    """Find how a run's outputs are already shared out among the people who label them.
+    """Return the outputs that need a second opinion from the person `by`, and the outputs that are taken by others.
 
-    Return the digests of the outputs that need a second opinion from the person `by`, and the digests of the outputs in
-    files that other people have not finished.
+    An output is taken if it is in a sample that was exported for another person and is not fully labelled yet. All
+    outputs are given as content digests.
     """
     people = {content: set(answers.by_person) for content, answers in judged.labels.answers().items()}
     samples = [sample for sample in judged.labels.samples() if sample["run_id"] == judged.run_id]
@@ -67,7 +68,10 @@ def _shared_out(judged: Judged, by: str) -> tuple[list[str], set[str]]:
 
 
 def author(name: str | None) -> str | None:
-    """Return a person's name as it is stored with their labels."""
+    """Return a person's name with its spaces and Unicode normalised, as it is stored with labels, or None for None.
+
+    Raises ConfigError if the name is empty or too long.
+    """
     if name is None:
         return None
     name = " ".join(unicodedata.normalize("NFC", name).split())
@@ -77,7 +81,11 @@ def author(name: str | None) -> str | None:
 
 
 def label_row(judged: Judged, output: Output, said: dict[str, Any], note: str | None, *, drawn: bool) -> dict[str, Any]:
-    """Build the row of the labels record that stores one label with the output that it is about."""
+    """Build the row of the labels record that stores one label with the output that it is about.
+
+    `said` has the columns `label`, `score` and `scale`, and `drawn` says whether the output is part of a random sample.
+    The caller fills in `by` and `settles`.
+    """
     about = {"content": output.content, "case_id": output.case_id, "group_id": output.group_id}
     given = {"note": note, "drawn": drawn, "run_id": judged.run_id, "by": None, "settles": None}
     return about | dict(zip(PARTS, output.parts)) | said | given
@@ -154,7 +162,11 @@ def import_labels(
 def _check_ids_alone(
     path: Path, labels: LabelsByContent, before: LabelsByContent, samples: list[dict[str, Any]]
 ) -> None:
-    """Refuse a label file that names cases without showing their outputs, if it seems to be about another run."""
+    """Raise ConfigError if a label file that has case ids but no outputs seems to be about another run.
+
+    That is so if its cases come from a sample in which one of them had another output, or if it passes a case that was
+    passed before with another output. `labels` are the file's labels, and `before` are those that are stored already.
+    """
     ids = {label["case_id"] for label in labels.values()}
     new = {label["case_id"] for content, label in labels.items() if content not in before and not label["drawn"]}
     for sample in samples:

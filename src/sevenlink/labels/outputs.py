@@ -42,7 +42,7 @@ class Output(NamedTuple):
 
     @property
     def content(self) -> str:
-        """The digest under which this output's label is stored.
+        """The digest under which this output's label is stored: that of the output, input, expected value and context.
 
         It does not depend on the judge, nor on the case id unless an imported score came without its output.
         """
@@ -50,7 +50,7 @@ class Output(NamedTuple):
 
     @property
     def shown(self) -> dict[str, str]:
-        """The texts that people are shown, such as the input and the output, by the name of their column.
+        """The parts that people are shown, such as the input and the output, as JSON text by the name of their column.
 
         A pair's outputs are called A and B, to hide which run gave which.
         """
@@ -83,7 +83,11 @@ def declared_judge(suite: Any, criterion: str) -> Evaluator | None:
 
 
 def outputs_of(judge: Evaluator | None, criterion: Criterion, records: Records, statuses: Any) -> Iterator[Output]:
-    """Yield every output that is eligible for this criterion, whether or not the judge gave a verdict on it."""
+    """Yield every output that is eligible for this criterion, whether or not the judge gave a verdict on it.
+
+    `judge` is None for an imported run. `statuses` is an Arrow column with the status of each output's score for this
+    criterion.
+    """
     replicates = len(records["observe"]) // len(records["cases"])
     cases = chain.from_iterable(repeat(case, replicates) for case in records["cases"].rows("case_id", "group_id"))
     is_bare = judge is None and all(text in (None, "null") for (text,) in records["observe"].rows("output"))
@@ -149,7 +153,10 @@ class Judged:
         return next((node["facts"] for node in nodes if node["link"] == "measure"), {})
 
     def find(self, contents: list[str]) -> list[Output]:
-        """Return, for each of these content digests in turn, the run's first output that has that digest."""
+        """Return, for each of these content digests in turn, the run's first output that has that digest.
+
+        Raises ConfigError if the run has no output with one of the digests.
+        """
         found, wanted = dict[str, Output](), set(contents)
         for output in self.outputs() if wanted else ():
             content = output.content
@@ -206,12 +213,12 @@ class Draw(NamedTuple):
 
 
 def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False, taken: Collection[str] = ()) -> Draw:
-    """Draw a random sample of a run's outputs that includes `size` outputs without a label.
+    """Draw a random sample of a run's outputs that includes up to `size` outputs without a label. It is not stored.
 
     Outputs are taken in a random order until that many have come up. Labelled outputs that come up on the way belong to
     the sample too, or it would hold only the outputs that have changed since they were labelled. The order depends on
     all of the run's outputs, so that a later run does not start with the same ones again. Outputs in `taken`, which
-    other people are labelling, are passed over.
+    other people are labelling, are skipped. Raises ConfigError if nothing is left to label, unless `may_be_empty`.
     """
     labelled, contents = judged.labels.current().keys(), {output.content for output in judged.outputs()}
     population, members, wanted = population_of(contents), list[str](), list[str]()
@@ -232,8 +239,9 @@ def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False, ta
 def members_of(samples: Iterable[dict[str, Any]], labelled: Collection[str]) -> set[str]:
     """Return the digests of all outputs, labelled or not, in those samples that people have started to label.
 
-    The samples must have been drawn from the same outputs. A sample that was abandoned for another is left out. It is
-    recognised by having no labels beyond those that belong to the other sample.
+    `labelled` has the digests of the labelled outputs, and all `samples` must have been drawn from the same outputs. A
+    sample is left out as abandoned if all its labels also belong to samples that are more complete. A sample that
+    needed no new label is always included.
     """
     members: set[str] = set()
     for sample in sorted(samples, key=lambda each: sum(content not in labelled for content in each["members"])):

@@ -39,9 +39,10 @@ _EVIDENCE = {
 
 
 def labelled_record(job: Job, records: Records) -> dict[str, Record]:
-    """Build the `labelled` record, which holds every label that people gave to an output of this run.
+    """Build the `labelled` record, which holds people's current label of each labelled output of this run.
 
-    It includes labels of outputs that were not drawn at random.
+    It includes outputs that were not drawn at random. The result maps "labelled" to the record, or is `{}` if no output
+    has a label.
     """
     rows = [row for criterion in job.spec.criteria if criterion.judge for row in _labelled(job, criterion, records)]
     return {"labelled": Record.of("labelled", rows)} if rows else {}
@@ -70,7 +71,8 @@ def judge_records(job: Job, records: Records, caller: Caller | None = None) -> d
 
     `sample` holds people's labels of a random sample of exactly these outputs, and `orders` holds a pairwise judge's
     verdicts in each order of a pair. `new_outputs` lists the outputs that differ from the baseline's, and `lapsed` the
-    judges that may have changed. With a `caller`, a judge that is due for a check is asked again.
+    judges that may have changed. With a `caller`, a judge that is due for a check is asked again. The result maps the
+    names to the records. With `scope: suite`, it can also hold `baseline_labelled`.
     """
     rows = [
         row
@@ -85,9 +87,10 @@ def judge_records(job: Job, records: Records, caller: Caller | None = None) -> d
 
 
 def _is_contradicted(job: Job, criterion: Criterion, records: Records) -> bool:
-    """Return whether a judge surely errs otherwise on the outputs that people labelled after its validation.
+    """Return whether a judge's errors on outputs labelled after its validation clearly differ from those within it.
 
-    Its verdicts on them are read from the bundles of their runs. The decide link checks the labels of this run itself.
+    The judge's verdicts on those outputs are read from the bundles of their runs. Labels of this run's own outputs are
+    left out, because the decide link checks those.
     """
     labels = Labels(job.store, slug(job.name), criterion)
     validated = validated_at(job.store, job.name, criterion)
@@ -110,7 +113,10 @@ def _is_contradicted(job: Job, criterion: Criterion, records: Records) -> bool:
 
 
 def _baseline_labelled(job: Job) -> dict[str, Record]:
-    """Build the record of people's labels of the baseline's outputs. Only a comparison with `scope: suite` uses it."""
+    """Build the `baseline_labelled` record of people's labels of the baseline's outputs, and return it by its name.
+
+    The result is `{}` if there are no such labels, or if the run is not a comparison with `scope: suite`.
+    """
     if not (job.spec.rounds and job.spec.baseline and job.baseline_records):
         return {}
     theirs = replace(job, spec=Spec(criteria=job.spec.baseline.criteria))
@@ -121,7 +127,10 @@ def _baseline_labelled(job: Job) -> dict[str, Record]:
 
 
 def differs_from(bundle: Bundle, job: Job) -> bool:
-    """Return whether the labels or judges' validations that `job` would use differ from those in the run's bundle."""
+    """Return whether the labels or judges' validations that `job` would use differ from those in the run's bundle.
+
+    The result is False if the bundle has a validation and the store has none, as when only the bundle was copied here.
+    """
     now = job.given.records() | labelled_record(job, job.records) | judge_records(job, job.records)
     if bundle.has("validation") and "validation" not in now:  # a decision stands where only its bundle was copied
         return False
@@ -135,7 +144,7 @@ def differs_from(bundle: Bundle, job: Job) -> bool:
 
 
 def _has_newer_labels(bundle: Bundle, job: Job) -> bool:
-    """Return whether any label was stored after the bundle's run started.
+    """Return whether any label for one of the job's judges was stored after the bundle's run started.
 
     Times are compared because a bundle of an earlier format does not record which labels its run knew of.
     """
@@ -165,8 +174,9 @@ def may_be_overruled(job: Job) -> bool:
 def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
     """Build the `new_outputs` record, which lists the judged outputs that differ from the baseline's for their case.
 
-    When a stored run is decided again, its stored record is reused, because its bundle keeps too few of the baseline's
-    outputs to build the record again.
+    The result maps the name to the record, or is `{}` if there are no earlier outputs or only pairwise judges. When a
+    stored run is decided again, its stored record is reused, because its bundle keeps too few of the baseline's outputs
+    to build the record again.
     """
     if job.given.new_outputs is not None:
         return {"new_outputs": job.given.new_outputs}
@@ -194,9 +204,9 @@ def _measured(spec: Spec, criterion: Criterion, records: Records) -> Any:
 
 
 def orders_record(spec: Spec, records: Records) -> dict[str, Record]:
-    """Build the `orders` record of what pairwise judges said in each order of a pair.
+    """Build the `orders` record: a pairwise judge's verdicts with each output of a pair shown first in turn.
 
-    Return {} if the run has no pairwise judge.
+    The result maps "orders" to the record, or is `{}` if the run has no pairwise judge.
     """
     rows = [
         row | dict(zip(("shown_first", "shown_second"), ORDERS.get(row["code"], ())))

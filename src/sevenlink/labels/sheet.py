@@ -47,10 +47,10 @@ class Grades(NamedTuple):
 
     @classmethod
     def of(cls, criterion: Criterion, written: set[str]) -> "Grades":
-        """Choose how to read labels, given all the label texts in a file.
+        """Return the parser for a criterion's labels, given the set of all label texts in a file.
 
-        For a judge with a scale, 1 and 0 are grades, unless they are the only numbers written and one of them lies
-        outside the scale.
+        The texts decide whether 1 and 0 mean pass and fail. They do for a judge without a scale. For a judge with a
+        scale they are grades, unless they are the only numbers written and one of them lies outside the scale.
         """
         numbers = {text for text in written if _NUMBER.fullmatch(text)}
         if criterion.range is None:
@@ -83,7 +83,10 @@ class Grades(NamedTuple):
         raise ValueError(f"{clip(text.strip(), 40)!r} is no label. Use {self.wanted}, or leave it blank")
 
     def fields(self, said: Said, output: Output) -> dict[str, Any]:
-        """Convert a parsed label to columns of the labels record. A pair's score is this run's share of the win."""
+        """Convert a parsed label to the columns `label`, `score` and `scale` of the labels record.
+
+        For a pair, `score` is 1 if this run's output was preferred, 0 if the baseline's was, and 0.5 for a tie.
+        """
         if isinstance(said, bool):
             return {"label": said, "score": None, "scale": None}
         score = 1 - said if output.is_first is False else said
@@ -110,7 +113,7 @@ class Row(NamedTuple):
 
 
 def _escaped(text: str) -> str:
-    """Return the text with control characters escaped, except for line breaks and tabs."""
+    """Return the text trimmed, with uniform line breaks, and with other control characters than tabs escaped."""
     lines = re.split(r"\r\n?|\n", text)
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines).strip()
 
@@ -121,7 +124,7 @@ def is_long(text: str) -> bool:
 
 
 def text_of(part: str) -> str:
-    """Convert a part of an output from JSON to the text that people are shown."""
+    """Convert an item's input, output or other part from JSON to the text that people are shown, or "" for null."""
     return "" if part == "null" else _escaped(as_text(loads(part)))
 
 
@@ -141,7 +144,10 @@ def plain(cell: str) -> str:
 
 
 def cells(output: Output) -> dict[str, str]:
-    """Return an output's cells by column name, escaped so that a spreadsheet keeps them as text."""
+    """Return an output's cells by column name, escaped so that a spreadsheet keeps them as text.
+
+    A text that is too long for a cell loses its middle.
+    """
     texts = {name: text_of(part) for name, part in output.shown.items()}
     if output.shown.get("context", "").startswith("["):  # passages are one text, so a list is a transcript
         texts["context"] = _escaped("\n".join(transcript_lines(loads(output.shown["context"]), {}, is_whole=True)))
@@ -149,7 +155,10 @@ def cells(output: Output) -> dict[str, str]:
 
 
 def write(path: Path, outputs: Sequence[Output]) -> None:
-    """Write outputs to a CSV file for labelling. A file that may hold someone's work is not overwritten."""
+    """Write outputs to a CSV file with empty `label` and `note` columns for people to fill in.
+
+    Raises ConfigError if `path` exists, unless it is an exported label file in which nobody has written yet.
+    """
     if path.suffix.lower() != ".csv":
         raise ConfigError("bad_name", f"{path}: a label file is written as CSV, so give it a name that ends in .csv")
     if path.exists() and not _is_untouched(path):
@@ -196,7 +205,8 @@ def _records(path: Path, options: dict[str, Any]) -> tuple[list[tuple[int, dict[
 def read(path: Path, options: dict[str, Any], criterion: Criterion) -> tuple[list[Row], Grades, list[str]]:
     """Read a label file, and return its rows (unlabelled ones too), the label parser used, and any warnings.
 
-    `options` are passed to the table reader.
+    `options` are passed to the table reader. Raises ConfigError if a label is not valid, or if the column `case_id` or
+    `label` is missing.
     """
     records, warnings = _records(path, options)
     columns = {name for _, record in records for name in record}
@@ -221,7 +231,7 @@ def read(path: Path, options: dict[str, Any], criterion: Criterion) -> tuple[lis
 
 
 def refuse(path: Path, problems: list[str], advice: str = "") -> None:
-    """If there are any problems, raise an error that lists the first five."""
+    """If a label file has any `problems`, raise a ConfigError that lists the first five and ends with `advice`."""
     if problems:
         more = [f"{path}: and {len(problems) - 5:,} more"] if len(problems) > 5 else []
         lines = [*(f"{path}, {problem}." for problem in problems[:5]), *more, f"Nothing was imported. {advice}".strip()]

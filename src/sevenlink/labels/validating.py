@@ -52,8 +52,9 @@ class Paired(NamedTuple):
 def pairs_of(judged: Judged, state: RunState, *, this_run_only: bool) -> Paired:
     """Pair each of people's labels with the judge's verdict on the same output.
 
-    The run has the verdicts on its own outputs. The judge is asked about labelled outputs of other runs, or with
-    `this_run_only` those labels are left out.
+    For this run's outputs, the run's own verdicts are used. For labelled outputs of other runs, the judge is called.
+    Those labels are instead left out with a warning if `this_run_only` is set, if the run was imported, or if they lack
+    metadata that the rubric reads.
     """
     labels = {content: row | said(row, judged.criterion) for content, row in judged.labels.current().items()}
     paired = {label["content"]: label for label in with_recorded_verdicts(judged, labels)}
@@ -93,9 +94,10 @@ def validate(
     this_run_only: bool,
     save: bool = True,
 ) -> dict[str, Any]:
-    """Measure how well a judge agrees with people's labels, and return the report.
+    """Measure how well a judge agrees with people's labels, store that validation if `save`, and return the report.
 
-    `spec` is the run's spec, with the policy whose bar the judge must meet. `open_run` opens another run by its id.
+    The judge is called on labelled outputs of other runs, unless `this_run_only` leaves those out. `spec` is the run's
+    spec, with the policy whose bar the judge must meet. `open_run` opens another run by its id.
     """
     state, criterion, name = RunState(), judged.criterion, judged.criterion.name
     state.listeners.append(progress)
@@ -189,11 +191,11 @@ def _require_current_verdicts(judged: Judged) -> None:
 def _without_tuning(
     judged: Judged, spec: Spec, rows: list[Label], open_run: Callable[[str], Judged], state: RunState
 ) -> tuple[list[Label], int]:
-    """Keep an edited rubric from being validated by the very outputs that its author had in view.
+    """Discount the labels that an edited rubric may have been tuned on, so that they cannot validate that rubric.
 
-    Return the labels to validate with, and how many of them the rubric may have been tuned on. If the edit fixed a
-    disagreement that was seen under an earlier rubric, that label counts as missing, which lowers the bounds. If the
-    judge is then undecided, the labels that were never used with another rubric may validate it alone.
+    Those are the labels that were seen as disagreements under another rubric, and with which the judge now agrees.
+    Return `rows` with the verdicts on those labels made missing, and the number of such labels. If that leaves the
+    judge undecided, but the labels that no other rubric was tried on validate it, return only those labels, and 0.
     """
     if not judged.rubric:
         return rows, 0
@@ -239,7 +241,7 @@ def _unlabelled(judged: Judged) -> dict[str, int | None]:
 
 
 def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
-    """Yield each label with its cluster's id.
+    """Yield each label with the criterion's name, and with `group_id` set to its cluster's id or to None.
 
     Labels share a cluster if their cases do, or if they are of replicates or reruns of one case.
     """
@@ -254,10 +256,11 @@ def _clustered(judged: Judged, labels: list[Label]) -> Iterator[Label]:
 def try_rubric(
     judged: Judged, rubric: str | None, progress: Callable[[Progress], None], *, this_run_only: bool
 ) -> dict[str, Any]:
-    """Report every labelled output on which the judge disagrees with people, and try an edited `rubric` if given.
+    """Report how often the judge agrees with people and where it disagrees, and try an edited `rubric` if given.
 
-    For an edited rubric, the report also lists the verdicts that the edit corrects and those that it breaks. No
-    validation is stored.
+    An edited rubric is tried by calling the judge on all labelled outputs, and the report also lists the verdicts that
+    the edit corrects and those that it breaks. No validation is stored, but a note of the disagreements shown is, so
+    that a later validation can allow for tuning.
     """
     state, criterion, judge = RunState(), judged.criterion, judged.evaluator
     state.listeners.append(progress)
