@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from sevenlink.core.git import HASH, GitError, git, is_shallow, resolved
+from sevenlink.core.git import HASH, GitError, git, is_shallow, not_checked_out_error, resolved
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evidence.baselines import LAST_ALLOWED
 from sevenlink.runs.git_baseline import PREFIX
@@ -69,13 +69,9 @@ def check_out(
             return
         named = version_commit or _commit(version)
         head = _head()
-        if named not in (None, head):
-            raise ConfigError(
-                "version_not_checked_out",
-                f"the version {version} is the commit {named:.12}, and {head:.12} is checked out, so nothing ran. "
-                f"To evaluate that commit, see that it is pushed, and add --ref {version} "
-                "(the flow's parameter `ref`).",
-            )
+        if named is not None and named != head:
+            advice = f"To evaluate that commit, see that it is pushed, and add --ref {version}"
+            raise not_checked_out_error(version, named, head, f"{advice} (the flow's parameter `ref`).")
     except GitError as error:
         raise EvidenceError("git_failed", f"cannot tell which commit to evaluate: {error}") from None
 

@@ -2,11 +2,10 @@
 
 import time
 
-from sevenlink.core.secrets import redact
-from sevenlink.core.values import seconds, storable
+from sevenlink.core.values import seconds
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evidence.keys import generate, signing_key
-from sevenlink.evidence.signoffs import LONGEST
+from sevenlink.evidence.signoffs import LONGEST, as_stated
 from sevenlink.evidence.verification import Audit, Verification
 from sevenlink.retention import expiry
 from sevenlink.retention.erasure import Erasure
@@ -154,7 +153,7 @@ def erase(
 def _stated(name: str, text: str | None) -> str | None:
     if text is not None and len(text) > LONGEST[name]:
         raise ConfigError("usage", f"--{name} takes at most {LONGEST[name]:,} characters")
-    return text and storable(redact(text.strip(), shortest=8))
+    return text and as_stated(text)
 
 
 def _open(url: str | None, suite: str | None) -> Store:

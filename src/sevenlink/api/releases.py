@@ -1,6 +1,5 @@
 """Decide on a release from one run or from all its suites, after running them if asked, and write its evidence."""
 
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from sevenlink.evidence.trust import key_text, require_signed_name, requiring, t
 from sevenlink.store import choosing, register
 from sevenlink.store.choosing import Answer, Question
 from sevenlink.store.objects import Folder, Store, empty_folder, slug
-from sevenlink.suite.file import load_suite
+from sevenlink.suite.file import is_suite_file, load_suite
 from sevenlink.summary import Release, SuiteVerdict, Summary, worst
 
 Outcomes = dict[str, Summary | SevenlinkError]  # by suite
@@ -198,7 +197,7 @@ def _files_by_name(suites: Sequence[str]) -> dict[str, str | None]:
         raise ConfigError("usage", f"a release has from 1 to {limits.SYSTEMS} suites")
     files: dict[str, str | None] = {}
     for given in dict.fromkeys(suites):
-        is_file = given.endswith((".yaml", ".yml")) or os.path.isfile(given) or os.path.isfile(f"{given}/suite.yaml")
+        is_file = is_suite_file(given)
         name = load_suite(given).name if is_file else given
         if is_file and files.get(name):
             raise ConfigError("duplicate_suite", f"{given} and {files[name]} are both named {name!r}")

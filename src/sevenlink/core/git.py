@@ -67,6 +67,12 @@ def shallow_error(consequence: str) -> ConfigError:
     return ConfigError("shallow_clone", f"the clone is shallow, so {consequence}. {advice}")
 
 
+def not_checked_out_error(version: str, named: str, checked_out: str, advice: str) -> ConfigError:
+    """Return the refusal of a system's version that names another commit than the one that is checked out."""
+    problem = f"the version {version} is the commit {named:.12}, and {checked_out:.12} is checked out, so nothing ran"
+    return ConfigError("version_not_checked_out", f"{problem}. {advice}")
+
+
 class GitState(TypedDict):
     """The commit that is checked out, and whether the checkout is dirty.
 

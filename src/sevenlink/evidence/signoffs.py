@@ -59,7 +59,12 @@ def answer(by: str | None, reason: str | None, error_code: str = "bad_signoff") 
     for name, text in given.items():
         if not 0 < len(text) <= LONGEST[name]:
             raise ConfigError(error_code, f"--{name} needs from 1 to {LONGEST[name]:,} characters")
-    return {name: storable(redact(text, shortest=8)) for name, text in given.items()}
+    return {name: as_stated(text) for name, text in given.items()}
+
+
+def as_stated(text: str) -> str:
+    """Return the text of --by or --reason as a statement holds it: trimmed, and with secrets masked."""
+    return storable(redact(text.strip(), shortest=8))
 
 
 def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, str], sign_key: str | None) -> None:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 
 from sevenlink.calls.stage import Stage, files_of
-from sevenlink.core.git import HASH, commit_named, head
+from sevenlink.core.git import HASH, commit_named, head, not_checked_out_error
 from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError
@@ -266,10 +266,6 @@ def require_checked_out(suite: Suite, *, is_given: bool) -> bool:
     named = commit_named(suite.root, version)
     if named is None and is_local and len(version) == len(commit) and HASH.fullmatch(version):
         named = version.lower()  # a shallow clone does not have it
-    if named not in (None, commit):
-        raise ConfigError(
-            "version_not_checked_out",
-            f"the version {version} is the commit {named:.12}, and {commit:.12} is checked out, so nothing ran. "
-            "Check that commit out, or give another version.",
-        )
+    if named is not None and named != commit:
+        raise not_checked_out_error(version, named, commit, "Check that commit out, or give another version.")
     return named is not None

@@ -1,5 +1,6 @@
 """Read suite and policy files. Every error message names the file, the line and the key."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,11 @@ M = TypeVar("M", bound=BaseModel)
 _COMPARING_TEXT = ("exact_match", "contains", "token_f1")
 _BESIDE_GATE = ("metrics", "slices")
 _DIGITS_THAT_ARE_TEXT = re.compile(r"0\d+|\+\d{7,}")  # a postcode, an id or a telephone number
+
+
+def is_suite_file(given: str) -> bool:
+    """Return whether an argument that may be a suite's name is instead the path of a suite's file or folder."""
+    return given.endswith((".yaml", ".yml")) or os.path.isfile(given) or os.path.isfile(f"{given}/suite.yaml")
 
 
 def load_suite(path: str | Path) -> Suite:

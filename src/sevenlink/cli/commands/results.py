@@ -1,7 +1,5 @@
 """The commands that show and explain stored results."""
 
-from pathlib import Path
-
 from sevenlink import api
 from sevenlink.cli.command import PRINTED, RUN_HELP, Arguments, Commands, Outcome
 from sevenlink.cli.commands.judges import add_signing
@@ -173,8 +171,9 @@ def diagnose(arguments: Arguments) -> Outcome:
 
 def _is_suite_file(given: str) -> bool:
     """Return whether the value of --suite is a path rather than a suite's name, which never has a slash."""
-    path = Path(given)
-    return "/" in given or path.suffix in (".yaml", ".yml") or path.is_file() or (path / "suite.yaml").is_file()
+    from sevenlink.suite.file import is_suite_file
+
+    return "/" in given or is_suite_file(given)
 
 
 def _check_flags(arguments: Arguments) -> None:
