@@ -143,13 +143,17 @@ class BaselineSide:
             assert observed
             checks.check_has_one_model(job, candidate)
             if self._old:
-                checks.check_sees_the_change(job, system, observed, candidate, self._old.checkout)
-            entry = run_of_commit(job, self._live) if isinstance(self._live, GitBaseline) else None
-            if entry:
-                checks.check_is_as_stored(register.read(job.store, entry), observed)
+                self._check_is_as_it_was(job, system, observed, candidate)
         except CannotRun as error:
             self._cannot_run = error
             return self._with_stored_run(job, candidate, error)
+        if (
+            self._old
+            and not self._state.is_dry
+            and checks.is_same_command(job, observed, candidate, self._old.checkout)
+        ):
+            observed = candidate  # a command's model replies cannot be shared, so its noise would look like a change
+            job = job.adding(warnings=["Nothing that the command uses has changed, so both sides have its outputs."])
         own = self._work.steps(_own_job(job, self._run_id, system, observation.cases), self._executor)
         own.runner.nodes["observe"] = observed
         own.runner.state.calls.update({party: Counter(each) for party, each in observation.calls.items()})
@@ -164,6 +168,17 @@ class BaselineSide:
         job = baselines.with_own_run(job, self._run_id, records)
         return checks.noting_same_code(job, candidate, observed.facts.get("fingerprint"), observed.facts)
 
+    def _check_is_as_it_was(self, job: Job, system: System, observed: Node, candidate: Node) -> None:
+        """Raise CannotRun if today's services, files, variables or packages may have reached the earlier commit."""
+        assert self._old and isinstance(self._live, GitBaseline)
+        entry, checkout = run_of_commit(job, self._live), self._old.checkout
+        stored = register.read(job.store, entry) if entry else {}
+        checks.check_calls_no_changed_service(job, system, observed, candidate, checkout)
+        checks.check_shared_files(job, stored.get("checkout", {}), observed, candidate, checkout)
+        checks.check_variables(job, stored.get("checkout", {}), self._old.file, observed, candidate, checkout)
+        if stored:
+            checks.check_is_as_stored(stored, observed)
+
     def _system(self, job: Job) -> System:
         if self._cannot_run:
             raise self._cannot_run
@@ -173,6 +188,7 @@ class BaselineSide:
         assert self._old
         self._old_suite = self._old_suite or self._old.load()
         checks.check_is_another_system(job.declared(), self._old_suite.system, has_file=self._old.file is not None)
+        checks.check_service_is_unchanged(job, self._old.checkout)
         return self._old_suite.system
 
     def _observation(self, job: Job, cases: Record) -> Observation:
@@ -219,7 +235,10 @@ class BaselineSide:
                 problem, advice = doubt, "Or give --fresh."
             elif entry:
                 job = job.adding(warnings=[f"{problem} Its stored run {entry.id} is the baseline."])
-                return baselines.with_stored_run(job, entry, live.reference)
+                job = baselines.with_stored_run(job, entry, live.reference)
+                # A branch answers only for its own change, even if its merge base was blocked.
+                is_branch = not live.stands_in_for_last_allowed and live.commit != job.about.get("commit")
+                return replace(job, blocked_system=None) if is_branch else job
         job = job.adding(warnings=[f"{problem} {error.detail}".strip()])
         return job.with_spec(baseline_review=BaselineReview(not_run=f"{problem} {advice}"))
 

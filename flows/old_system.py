@@ -138,7 +138,7 @@ class OldSystem:
         built = frozenset[Path]()
         if build:
             before = checkout.paths()
-            self._build(build, root, _environment(checkout, sources))
+            self._build(build, root, _environment(self._job, checkout, sources))
             built = frozenset(each.parent for each in checkout.paths() - before)
         reports = frozenset(own_output_files())
         self._send(
@@ -151,7 +151,7 @@ class OldSystem:
                 self._job.started,
                 replace(self._job.options, progress=None, dask=None),
                 list(dict.fromkeys([*sources, *(_moved(checkout, each) for each in sys.path)])),
-                _environment(checkout, sources),
+                _environment(self._job, checkout, sources),
                 working_folder,
             )
         )
@@ -229,13 +229,13 @@ def _moved(checkout: OldCheckout, entry: str) -> str:
     return str(checkout.counterpart(place)) if is_own(place) else entry
 
 
-def _environment(checkout: OldCheckout, sources: list[str]) -> dict[str, str]:
+def _environment(job: Job, checkout: OldCheckout, sources: list[str]) -> dict[str, str]:
     """Return the environment variables for the earlier commit's process, with paths redirected to the copy.
 
     PYTHONPATH gets the copy's source folders (`sources`), so that child processes import the copy's code too.
     """
-    environment = checkout.environment(os.environ)
-    listed = [_moved(checkout, each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    environment = checkout.environment(job.environment)
+    listed = [_moved(checkout, each) for each in job.environment.get("PYTHONPATH", "").split(os.pathsep) if each]
     editable = [_moved(checkout, each) for each in sys.path if os.path.isdir(each) and _is_in_pth_file(each, checkout)]
     if folders := list(dict.fromkeys([*sources, *listed, *editable])):
         environment["PYTHONPATH"] = os.pathsep.join(folders)

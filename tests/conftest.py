@@ -18,6 +18,7 @@ pytest_plugins = [
 
 os.environ.update(DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false", AWS_EC2_METADATA_DISABLED="true")
 for name in (
+    *("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION"),
     "SEVENLINK_STORE",
     "SEVENLINK_DIRECT",
     "SEVENLINK_SIGN_KEY",

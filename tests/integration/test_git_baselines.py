@@ -425,3 +425,121 @@ def test_a_build_that_does_not_end_is_stopped(project, repository, monkeypatch):
     repository.commit({"suite.yaml": with_system('{callable: "app:answer", build: "sleep 60"}')}, "change")
     run = project.run()
     assert (run.exit_code, "`system.build` did not end within 0 s" in run.headline) == (4, True)
+
+
+def deployed(serve, says):
+    return serve(lambda request: (200, json.dumps(says[0]).encode(), {"Content-Type": "application/json"}))
+
+
+@pytest.mark.slow
+def test_replies_of_a_gateway_are_not_replayed_once_its_files_have_changed(project, repository, serve):
+    model = Model(serve)
+    model.say = lambda asked: "ok"
+    suite = with_system(f'{{callable: "app:answer", replay: ["{model.host}"], service_files: [gateway.py]}}')
+    source = ASKING.format(prompt="Answer", url=model.url)
+    repository.commit({"app.py": source, "suite.yaml": suite, "gateway.py": "", "cases.jsonl": cases(range(20))})
+    project.run()
+    model.count()
+    repository.commit({"gateway.py": "# worse"}, "change")
+    model.say = lambda asked: "no"
+    assert (project.run().exit_code, model.count()) == (1, 20)
+
+
+@pytest.mark.slow
+def test_a_variable_that_the_change_sets_does_not_pass_for_the_old_systems(project, repository, monkeypatch):
+    def workflow(word, more=""):
+        monkeypatch.setenv("WORD", word)
+        monkeypatch.setenv("JOB", str(time.time()))
+        return {".github/workflows/evaluate.yaml": f"env:\n  WORD: {word}\n{more}"}
+
+    source = "import os\ndef answer(number):\n    return os.environ['JOB'] and os.environ['WORD']\n"
+    repository.commit({"app.py": source} | workflow("ok"))
+    repository.commit(workflow("no"), "worse")
+    run = project.run()
+    assert (run.exit_code, "today's value of WORD" in run.headline) == (4, True)
+    repository.git("switch", "-q", "main")
+    workflow("ok")
+    on_main = project.run()
+    repository.commit(workflow("no"), "worse")
+    run = project.run()
+    assert (run.exit_code, run.baseline) == (1, on_main.run_id)
+    repository.commit(workflow("ok", "# a comment"), "harmless")
+    run = project.run()
+    assert (run.exit_code, run.baseline == on_main.run_id) == (0, False)
+
+
+@pytest.mark.slow
+def test_a_variable_that_todays_code_sets_does_not_reach_the_old_code(project, repository, monkeypatch):
+    monkeypatch.setenv("WORD", "")  # so that it is removed after the test
+    monkeypatch.delenv("WORD")
+    source = "import os\nWORD = os.environ.setdefault('WORD', '{}')\ndef answer(number):\n    return WORD\n"
+    repository.commit({"app.py": source.format("ok")})
+    repository.commit({"app.py": source.format("no")}, "change")
+    assert project.run().exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_broken_main_does_not_pass_because_a_job_edited_a_file(project, repository, monkeypatch):
+    repository.commit({"app.py": app(30), "README.md": ""})
+    repository.write({"README.md": "a badge"})
+    assert project.run().exit_code == 1
+    monkeypatch.setenv("CI", "true")
+    repository.commit({})  # the next push, whose parent has only a run with edits
+    repository.write({"app.py": app(30, "a build number")})
+    assert project.run().exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_shared_file_that_was_made_from_the_change_does_not_hide_it(project, repository):
+    source = "import os\ndef answer(number):\n    return open(os.path.dirname(__file__) + '/made/index').read()\n"
+    suite = with_system('{callable: "app:answer", shared_files: [made]}')
+    repository.commit({"app.py": source, "suite.yaml": suite, "docs/source": "ok", "made/index": "ok"})
+    on_main = project.run()
+    repository.commit({"docs/source": "no", "made/index": "no"}, "change")
+    run = project.run()
+    assert (run.exit_code, run.baseline) == (1, on_main.run_id)
+    repository.commit({"docs/other": "new", "made/index": "ok"}, "harmless")
+    run = project.run()
+    assert (run.exit_code, run.baseline == on_main.run_id) == (0, False)
+
+
+@pytest.mark.slow
+def test_a_module_that_a_client_imports_may_be_its_services_too(project, repository, serve):
+    source = (
+        f"import httpx, common\ndef answer(number):\n    return httpx.get({deployed(serve, ['ok']).url!r}).json()\n"
+    )
+    repository.commit({"app.py": source, "common.py": "", "cases.jsonl": cases(range(8))})
+    repository.commit({"common.py": "# worse"}, "change")
+    run = project.run()
+    assert (run.exit_code, "may be built from today's common.py" in run.headline) == (4, True)
+
+
+@pytest.mark.slow
+def test_a_service_is_repaired_on_a_branch_although_main_was_blocked_and_then_skipped(project, repository, serve):
+    says = ["ok"]
+    repository.commit({"suite.yaml": with_system(f'{{http: {{url: "{deployed(serve, says).url}"}}}}')})
+    project.run()
+    says[0] = "no"
+    repository.commit({"server.py": "# worse"})
+    blocked = project.run()
+    repository.commit({"README.md": "skipped"})
+    says[0] = "ok"
+    repository.commit({"server.py": "# repaired"}, "change")
+    run = project.run()
+    assert (blocked.exit_code, run.exit_code, run.baseline) == (1, 0, blocked.run_id)
+    repository.git("switch", "-q", "main")
+    repository.commit({"server.py": "# skipped too"})
+    repository.commit({}, "change")
+    assert project.run().decisions[0].reason == "baseline_not_run"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not can_trace(), reason="this machine does not let a process be traced")
+def test_the_noise_of_a_command_that_has_not_changed_is_no_loss(project, repository):
+    suite = with_system("{command: [bash, main.sh]}").replace("0.05", "0.2")
+    noisy = "(( RANDOM % 2 )) && printf ok || printf no"
+    repository.commit({"suite.yaml": suite, "main.sh": noisy, "cases.jsonl": cases(range(25))})
+    repository.commit({"README.md": "new"}, "change")
+    run = project.run()
+    assert (run.exit_code, run.comparisons[0].wins, run.comparisons[0].losses) == (0, 0, 0)
+    assert project.cli("verify", run.baseline).code == project.cli("audit", "--strict").code == 0

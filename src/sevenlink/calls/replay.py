@@ -173,7 +173,7 @@ class ReplayTerms:
     is_for_any_address: bool = False
     not_before: float = 0
     group: str | None = None  # replies stored under this group are reused at any address and any age
-    group_version: str | None = None  # in a group, it stands for each side's own `version`
+    group_version: Any = None  # in a group, it stands for each side's own `Stage.server_version`
     is_instant: bool = False
 
     def covers(self, address: Address) -> bool:

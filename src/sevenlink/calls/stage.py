@@ -174,6 +174,13 @@ class Stage:
     # For a call of several turns, each with its own time-out: per calling thread, when its turn overruns.
     deadlines: dict[int, float] | None = None
     prompt: Callable[[str, str], list[dict[str, Any]]] | None = None  # the messages for an input and a draw, for `try`
+    service: str | None = None  # a digest of the system's `service_files`
+
+    @property
+    def server_version(self) -> Any:
+        """Return what must be unchanged for a stored reply from a gateway or a self-hosted model to be reused."""
+        version = self.parts.get("setting version")
+        return [version, self.service] if self.service else version
 
     @cached_property
     def scope(self) -> str:

@@ -68,7 +68,7 @@ class Trip:
     def _identify(self, body: dict[str, Any]) -> None:
         request, case, tap, replay = self._request, self._case, self._tap, self._tap.replay
         is_shared = replay and replay.terms.group
-        version = replay.terms.group_version if replay and is_shared else tap.stage.parts.get("setting version")
+        version = replay.terms.group_version if replay and is_shared else tap.stage.server_version
         digest = request_digest(str(request.url), request.headers.multi_items(), body, version)
         self._seen = seen = case.begin(digest)
         seen.read_so_far = self.end

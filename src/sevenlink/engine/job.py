@@ -39,7 +39,7 @@ class Options:
     dask: str | None = None  # a scheduler's address, or `local`
     stop_early: bool | None = None  # in place of the suite's gate.stop_early
     reply_group: str | None = None  # runs in one group get the same reply to the same request, at any address
-    group_version: str | None = None  # the candidate's `system.version`, used to match that group's requests
+    group_version: Any = None  # the candidate's `Stage.server_version`, used to match that group's requests
     observes_again: bool = False  # reuse no output of an earlier run, though stored model replies may be
     replays_at_once: bool = False  # for `try`, which decides nothing
     variant: str | None = None  # the variant to run; `latest` and last-allowed refer to its history
@@ -209,6 +209,11 @@ class Job:
     def coded(self) -> set[str]:
         """Return the names of the criteria that are scored by the user's own Python functions."""
         return {name for name, stage in self.scorers.items() if stage.code}
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """Return the environment variables as they were before the system's code was imported and could set any."""
+        return next((stage.code.project.environment for stage in self.stages.values() if stage.code), os.environ)
 
     def declared(self) -> Suite:
         assert self.suite, "this job has no suite"

@@ -12,16 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from sevenlink.core.git import GitState
-from sevenlink.core.secrets import redact
+from sevenlink.core.secrets import is_secret, may_be_secret, redact
 from sevenlink.core.values import clip, storable
 from sevenlink.engine.job import Job, about_checkout
+from sevenlink.engine.reuse import short_digests
 from sevenlink.engine.state import RunState
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
-from sevenlink.usercode.files import is_skipped
+from sevenlink.suite.models import Suite
+from sevenlink.usercode.files import TooLarge, is_skipped, manifest
 from sevenlink.usercode.footprint import NATIVE, PROCESS
 from sevenlink.usercode.packages import read_source
-from sevenlink.usercode.places import is_our_report, own_output_files
+from sevenlink.usercode.places import BOOKKEEPING, is_our_report, own_output_files
+from sevenlink.usercode.project import matching_paths
 
 # The variables in which GitHub Actions, GitLab CI and Jenkins name the person and the job.
 _PERSON = ("GITHUB_TRIGGERING_ACTOR", "GITHUB_ACTOR", "GITLAB_USER_LOGIN")
@@ -113,7 +116,32 @@ def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, 
         "overridden": job.suite._overridden if job.suite else [],
         "touched": sorted(touched | state.others_files),
         "used": {link: {name: each["used"] for name, each in node.footprints.items()} for link, node in nodes.items()},
+        **_outside_git(job),
     }
+
+
+def _outside_git(job: Job) -> dict[str, Any]:
+    """Return digests of what a later `git:` baseline of this commit would take from its own day, and not from git."""
+    if not (job.suite and job.about.get("commit")) or job.about.get("dirty"):
+        return {}
+    return {"variables": short_digests(settings_in_environment(job)), "shared_files": shared_files_digest(job.suite)}
+
+
+def settings_in_environment(job: Job) -> dict[str, str]:
+    """Return the job's environment variables, without secrets and those of the shell, Prefect and Sevenlink."""
+    return {
+        name: value
+        for name, value in job.environment.items()
+        if not (BOOKKEEPING.fullmatch(name) or is_secret(name, value) or may_be_secret(name, value))
+    }
+
+
+def shared_files_digest(suite: Suite) -> str | None:
+    """Return a digest of the system's `shared_files`, or None if there are none, or too many to hash."""
+    if paths := [str(path) for each in suite.system.shared_files for path in matching_paths(suite.root, each)]:
+        with suppress(TooLarge):
+            return manifest(suite.root, paths, set()).digest
+    return None
 
 
 def suite_file(store: Store, noted: dict[str, Any]) -> Path | None:

@@ -301,7 +301,7 @@ class Reuse:
         return Footprint(
             secrets=terms.secrets,
             environment=digest(variables)[:16],
-            variables={name: digest([name, value])[:4] for name, value in variables.items()},
+            variables=short_digests(variables),
             installed=packages.listing_digest(),
             project=self._manifest(code, terms).digest,
             unrelated=sorted(code.project.labels({*code.project.named, *own_output_files()})),
@@ -352,6 +352,11 @@ def _not_self_contained(terms: Terms, footprint: Footprint) -> str | None:
         return None
     what = next(iter(footprint.unseen.values()))
     return f"it {what}, so it may depend on something unseen. {terms.key('max_age')} would allow reuse"
+
+
+def short_digests(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return 16 bits of a digest of each variable, which show that a value changed without giving it away."""
+    return {name: digest([name, value])[:4] for name, value in variables.items()}
 
 
 def is_within(name: str, pattern: str) -> bool:

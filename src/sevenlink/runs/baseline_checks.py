@@ -7,30 +7,34 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from sevenlink.calls.replay import LOOPBACK, Address, is_known_model, parse_address
 from sevenlink.calls.stage import Stage, files_of
+from sevenlink.core import limits
 from sevenlink.core.concealing import revealed
 from sevenlink.core.secrets import reveal_url
 from sevenlink.engine.job import Job, VariantBaseline
-from sevenlink.engine.reuse import model_replaced_at
+from sevenlink.engine.provenance import settings_in_environment, shared_files_digest
+from sevenlink.engine.reuse import model_replaced_at, short_digests
 from sevenlink.errors import ConfigError
-from sevenlink.runs.git_baseline import CannotRun, OldCheckout, among, clean_commit_of
+from sevenlink.runs.git_baseline import NO_BEHAVIOUR, CannotRun, OldCheckout, among, clean_commit_of
 from sevenlink.runs.prepare import own_files
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
 from sevenlink.systems import System
 from sevenlink.systems.base import fill
 from sevenlink.usercode import packages
+from sevenlink.usercode.code import split_reference
 from sevenlink.usercode.files import ABSENT, is_skipped
 from sevenlink.usercode.footprint import CONNECTION, SERVICE, state_of
 from sevenlink.usercode.places import BOOKKEEPING, is_our_report, is_own, own_output_files
 from sevenlink.usercode.project import matching_paths
 
-_NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
 _NAME_THE_SERVICE = "List that service's files in `system.service_files`, or give [] if it is not built here"
+_MODULES = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".php")
 _TEXT_FILES = (".py", ".env", ".json", ".toml", ".yaml", ".yml")
 
 
@@ -65,26 +69,100 @@ def _server(system: System) -> Address:
     return LOOPBACK[0] if host in LOOPBACK else host, port
 
 
-def check_sees_the_change(job: Job, system: System, old: Node, candidate: Node, checkout: OldCheckout) -> None:
-    """Raise CannotRun if today's changes may have reached the earlier commit's `system`, which would hide their effect.
+def check_service_is_unchanged(job: Job, checkout: OldCheckout) -> None:
+    """Raise CannotRun if one of the `system.service_files` has changed since the earlier commit."""
+    suite = job.declared()
+    if changed := among(suite.root, suite.system.service_files or (), checkout.top, checkout.changed_files):
+        raise CannotRun(f"it calls today's service, and {min(changed)} of that service has changed")
 
-    They can reach it through a service that it calls and that is built from changed files, or through an untracked file
-    that was copied from today's checkout. `old` and `candidate` are the observe nodes of the two systems.
+
+def check_calls_no_changed_service(job: Job, system: System, old: Node, candidate: Node, checkout: OldCheckout) -> None:
+    """Raise CannotRun if the earlier commit's `system` calls a service that may be built from a changed file.
+
+    Unless the suite lists `service_files`, that is any file which the system did not use, and any module which it
+    imports, since the service may import that too. `old` and `candidate` are the observe nodes of the two systems.
     """
-    if (patterns := job.declared().system.service_files) is not None:
-        if changed := among(job.declared().root, patterns, checkout.top, checkout.changed_files):
-            raise CannotRun(f"it calls today's service, and {min(changed)} of that service has changed")
-    elif _calls_a_service(system, old) and (unused := _unused_changes(job, checkout, old, candidate)):
-        raise CannotRun(f"it calls a service, which may be built from today's {min(unused)}. {_NAME_THE_SERVICE}")
-    for folder, shared in checkout.shared_beside_tracked.items():
+    today = job.declared().system
+    if today.service_files is not None or not _calls_a_service(system, old):
+        return
+    entries = [stage.code.entry_file for stage in job.stages.values() if stage.code]
+    if today.python:
+        entries.append(split_reference(str(today.callable))[0].replace(".", "/") + ".py")
+    modules = {name for name in other_changed_files(job, checkout) if name.endswith(_MODULES)}
+    modules -= from_top(job, checkout, [*entries, *(today.command or ())])
+    if suspects := _unused_changes(job, checkout, old, candidate) | modules:
+        raise CannotRun(f"it calls a service, which may be built from today's {min(suspects)}. {_NAME_THE_SERVICE}")
+
+
+def check_shared_files(job: Job, then: Mapping[str, Any], old: Node, candidate: Node, checkout: OldCheckout) -> None:
+    """Raise CannotRun if the untracked files that the earlier commit got from today's checkout may hold the change.
+
+    `then` is what a stored run of that commit noted of its checkout. Without it, a shared file may be made from any
+    changed file that is no newer and that the system did not use.
+    """
+    for shared in checkout.shared_beside_tracked.values():
         if new := other_changed_files(job, checkout) & shared:
             raise CannotRun(f"it would share {min(new)}, which git neither tracks nor ignores. Add or ignore that file")
-        unused = _unused_changes(job, checkout, old, candidate)
-        if sources := {name for name in unused if (checkout.top / name).is_relative_to(folder)}:
-            raise CannotRun(
-                f"it shares today's {min(shared)}, which may be made from {min(sources)}. Have `system.build` make "
-                "it or, if it is not, list it by name in `system.shared_files`"
-            )
+    if then.get("shared_files") and (now := shared_files_digest(job.declared())):
+        if now != then["shared_files"]:
+            raise CannotRun("its `shared_files` had other contents")
+        return
+    shared = checkout.shared - from_top(job, checkout, own_files(job.declared()))
+    made = [(_modified(checkout.top / name), name) for name in shared if "node_modules" not in Path(name).parts]
+    made_at, newest = max(made, default=(-1, ""))
+    unused = _unused_changes(job, checkout, old, candidate, also_in="docs") - shared
+    if sources := {name for name in unused if _modified(checkout.top / name) <= made_at}:
+        raise CannotRun(
+            f"it shares today's {newest}, which may be made from {min(sources)}. `system.build` could make its own"
+        )
+
+
+def _modified(path: Path) -> float:
+    return path.stat().st_mtime if path.exists() else 0
+
+
+def check_variables(
+    job: Job, then: Mapping[str, Any], suite_file: Path | None, old: Node, candidate: Node, checkout: OldCheckout
+) -> None:
+    """Raise CannotRun if a changed file, such as a workflow, sets a variable that the earlier commit's system uses.
+
+    The system uses those that it declares, and those that its `suite_file` or its other files name. A variable counts
+    if a changed file names it and a stored run (`then`) had another value, so one that merely differs in each CI job
+    does not. Without such a run, it counts if the file newly has its name followed by its value.
+    """
+    now, before = settings_in_environment(job), then.get("variables")
+    unused = sorted(_unused_changes(job, checkout, old, candidate, also_in=".github"))
+    differing = set(now) if before is None else {name for name, _ in before.items() ^ short_digests(now).items()}
+    if not (unused and differing):
+        return
+    system, touched = job.declared().system, (name for each in old.footprints.values() for name in each["touched"])
+    files = [*(checkout.folder / name for name in touched), *filter(None, [suite_file])]
+    named = {word for file in files for word in differing.intersection(re.findall(r"\w+", _short_text(file)))}
+    patterns = (*(system.inputs.env or ()), *system.depends_on.env)
+    used = sorted(named | {name for name in differing if any(fnmatchcase(name, each) for each in patterns)})
+    for file in unused if used else ():
+        texts = [_short_text(top / file) for top in (checkout.folder, checkout.top)]
+        for name in used:
+            value = "" if before is not None else rf"\W+{re.escape(now[name])}(?![\w.-])"
+            had, has = (bool(re.search(rf"\b{re.escape(name)}\b{value}", text)) for text in texts)
+            if (has and not had and now[name]) if before is None else (has or had):
+                raise CannotRun(f"it would get today's value of {name}, which {file} may have changed")
+
+
+def _short_text(path: Path) -> str:
+    return _text(path) if path.is_file() and path.stat().st_size <= limits.MB else ""
+
+
+def is_same_command(job: Job, old: Node, candidate: Node, checkout: OldCheckout) -> bool:
+    """Return whether a `command` used the same files on both sides, and no file changed that a service could use."""
+    if not job.declared().system.command or old.facts["fingerprint"] != candidate.facts["fingerprint"]:
+        return False
+    theirs, ours = (
+        {name: state for each in node.footprints.values() for name, (state, *_) in each["used"].items()}
+        for node in (old, candidate)
+    )
+    is_alike = all(ours.get(name, state) == state for name, state in theirs.items())
+    return is_alike and not other_changed_files(job, checkout)
 
 
 def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> str | None:
@@ -116,21 +194,23 @@ def _calls_a_service(system: System, observed: Node) -> bool:
     return SERVICE in ways or (CONNECTION in ways and "models" not in observed.facts)
 
 
-def _unused_changes(job: Job, checkout: OldCheckout, *observed: Node) -> set[str]:
+def _unused_changes(job: Job, checkout: OldCheckout, *observed: Node, also_in: str = "") -> set[str]:
     """Return the changed files that could affect the system, but that its code did not use in the `observed` nodes."""
     used = {name for node in observed for each in node.footprints.values() for name in each["touched"]}
     named = from_top(job, checkout, list(job.named_files)) | _code_files(job, checkout, job.stages.values())
-    return other_changed_files(job, checkout) - used - named
+    return other_changed_files(job, checkout, also_in) - used - named
 
 
-def other_changed_files(job: Job, checkout: OldCheckout) -> set[str]:
+def other_changed_files(job: Job, checkout: OldCheckout, also_in: str = "") -> set[str]:
     """Return the files changed since the earlier commit that could affect the system under test.
 
-    That leaves out the files of the suite and its evaluators, documentation, tests and reports.
+    That leaves out the files of the suite and its evaluators, and reports. It also leaves out documentation, tests and
+    workflows, except in folders named `also_in`.
     """
     suites = from_top(job, checkout, [*own_files(job.declared()), *own_output_files()])
     others = checkout.changed_files - suites - evaluators_files(job, checkout, None)
-    return {name for name in others if not _NO_BEHAVIOUR.search(name) and not is_our_report(checkout.top / name)}
+    others = {name for name in others if also_in in Path(name).parts or not NO_BEHAVIOUR.search(name)}
+    return {name for name in others if not is_our_report(checkout.top / name)}
 
 
 def from_top(job: Job, checkout: OldCheckout, names: list[str]) -> set[str]:

@@ -168,7 +168,8 @@ def _with_variant(job: Job, suite: Suite, reference: str) -> Job:
 
 
 def _with_live(job: Job, baseline: GitBaseline | VariantBaseline) -> Job:
-    options = replace(job.options, reply_group=job.id, group_version=job.declared().system.version)
+    version = next((stage.server_version for stage in job.stages.values()), None)
+    options = replace(job.options, reply_group=job.id, group_version=version)
     return replace(job, live_baseline=baseline, options=options)
 
 

@@ -5,6 +5,7 @@ The user's repository is only read.
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -35,7 +36,10 @@ from sevenlink.usercode.project import matching_paths
 from sevenlink.vocabulary import Status
 
 PREFIX = "git:"
+NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
+_CI_VARIABLES = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION")
 _CLOCKS_DIFFER_S = 86_400
+_SKIPPED_COMMITS = 20  # how many commits are tried in the search for a stored run
 
 _EXPORT_S = 900
 _SUBMODULE = "160000"  # its mode in a tree
@@ -45,7 +49,7 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
     """Return the commit where HEAD branched off from the `git:REF` reference, to be run as the baseline.
 
     The result is None if there is no change of code to test: in a run that a schedule or an event started, or if HEAD
-    is itself that commit and has no uncommitted edits.
+    is itself that commit and nobody is trying an edit. In CI, uncommitted edits come from the job's own steps.
     """
     name = reference.removeprefix(PREFIX)
     if job.options.origin.get("trigger"):
@@ -66,9 +70,16 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
         if is_shallow(top):
             raise shallow_error(f"its history does not reach the merge base with {name}") from None
         raise ConfigError("no_merge_base", f"{name} and HEAD have no commit in common") from None
-    if commit == resolved(top, "HEAD") and not git(top, "--no-optional-locks", "status", "--porcelain", "-uno"):
+    is_ci = any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES)
+    if commit == resolved(top, "HEAD") and (is_ci or _change_nothing(job, top, files_changed_since(top, commit))):
         return None
     return GitBaseline(reference, top, commit)
+
+
+def _change_nothing(job: Job, top: Path, names: list[str]) -> bool:
+    """Return whether all these files are documentation, tests or workflows, and no part of the suite or its system."""
+    own = [*job.named_files, *files_of([*job.stages.values(), *job.scorers.values()])]
+    return all(map(NO_BEHAVIOUR.search, names)) and not among(job.declared().root, own, top, names)
 
 
 def before_the_change(job: Job, reference: str) -> GitBaseline | None:
@@ -120,9 +131,11 @@ def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
     Otherwise the next push would be compared with the blocked change, and pass although the loss is still there.
     """
     for entry, record in finished_runs(job.store, job.name, job.variant):
-        if not record["summary"]["decisions"] or not line.holds(record["summary"]):
+        if not record["summary"]["decisions"] or not line.holds(record["summary"] | {"dirty": False}):
             continue
         summary = Summary.model_validate(record["summary"])
+        if summary.dirty and clean_commit_of(job, summary.baseline) in (None, summary.commit):
+            continue  # it tested only the uncommitted edits
         if is_bad(summary) and not is_good(job.store, entry, record):
             earlier = clean_commit_of(job, summary.baseline) or resolved(line.folder, f"{summary.commit}^")
             commit = earlier if earlier and descends(line.folder, commit, earlier) else commit
@@ -179,12 +192,26 @@ def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
 
 
 def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
-    """Return the newest complete stored run of the baseline's commit, preferring one that passed, or None.
+    """Return a stored run of the baseline's commit, or None.
+
+    A commit that CI skipped has no run. If it changed only documentation, tests or workflows, its parent's run serves.
+    """
+    top = baseline.top
+    commits = git(top, "rev-list", "--first-parent", f"--max-count={_SKIPPED_COMMITS}", baseline.commit).split()
+    for commit in commits:
+        if not _change_nothing(job, top, _names(top, "diff-tree", "-r", "-z", "--name-only", commit, commits[0])):
+            break
+        if entry := _run_at(job, top, commit):
+            return entry
+    return None
+
+
+def _run_at(job: Job, top: Path, commit: str) -> Entry | None:
+    """Return the newest complete stored run of a commit, preferring one that passed, or None.
 
     A run does not count if it had uncommitted edits, stopped early, or overrode a config value that this job does not.
     """
-    commit = baseline.commit
-    committed = int(git(baseline.top, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
+    committed = int(git(top, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
     ours, found = {*job.declared()._overridden, "version"}, None
     for entry, record in finished_runs(job.store, job.name, job.variant, since=committed - _CLOCKS_DIFFER_S):
         summary = record["summary"]
@@ -214,6 +241,7 @@ class OldCheckout:
     def __init__(self, top: Path, commit: str) -> None:
         self.top, self.commit = top, commit
         self.shared_beside_tracked: dict[Path, set[str]] = {}  # the files copied into partly tracked folders
+        self.shared: set[str] = set()  # all the files that were copied because the suite names them
         self.processes = Processes()
         made = self.processes.make_folder("sevenlink-baseline-")
         if made is None:
@@ -244,6 +272,7 @@ class OldCheckout:
                 within = f":(literal){path.relative_to(self.top)}"
                 untracked = set(_names(self.top, "ls-files", "-z", "--others", "--", within))
                 names |= untracked
+                self.shared |= untracked
                 if untracked and path.is_dir() and _names(self.top, "ls-files", "-z", "--", within):
                     self.shared_beside_tracked[path] = untracked
         # A link, such as a workspace's in node_modules, must lead to the copy's file and not to today's.

@@ -12,6 +12,7 @@ from sevenlink.calls.replay import Hosts, listed_hosts, parse_host
 from sevenlink.calls.stage import Stage, Terms, staged
 from sevenlink.core.concealing import secrets_digest
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Model
+from sevenlink.core.values import digest
 from sevenlink.systems.base import Kind, SystemContext
 from sevenlink.systems.chat import ChatSystem
 from sevenlink.systems.command import CommandSystem
@@ -145,7 +146,13 @@ class System(Model):
         if self.conversation:
             turn = stages["system"]
             stages = staged(self.conversation, lambda each: {"system": each.around(turn, context)}, keys_count=False)
-        return {name: replace(stage, terms=self.terms()) for name, stage in stages.items()}
+        return self.with_terms(stages, project)
+
+    def with_terms(self, stages: dict[str, Stage], project: Project) -> dict[str, Stage]:
+        """Return the stages with this system's settings for reusing cached outputs and stored model replies."""
+        files = project.declared(DependsOn(files=self.service_files or ()))
+        service = digest(files) if files else None
+        return {name: replace(stage, terms=self.terms(), service=service) for name, stage in stages.items()}
 
     def terms(self) -> Terms | None:
         """Return the settings that say when this system's cached outputs may be reused, or None for a `recorded` one.
