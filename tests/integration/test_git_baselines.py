@@ -543,3 +543,15 @@ def test_the_noise_of_a_command_that_has_not_changed_is_no_loss(project, reposit
     run = project.run()
     assert (run.exit_code, run.comparisons[0].wins, run.comparisons[0].losses) == (0, 0, 0)
     assert project.cli("verify", run.baseline).code == project.cli("audit", "--strict").code == 0
+
+
+def test_noise_between_two_runs_of_the_same_code_gets_the_setting_that_removes_it(project, repository, serve):
+    model = Model(serve)
+    model.say = lambda asked: "ok"
+    source, floor = ASKING.format(prompt="Answer", url=model.url), SUITE.replace("kind: non_inferiority, margin", "min")
+    repository.commit({"app.py": source, "cases.jsonl": cases(range(30)), "suite.yaml": floor})
+    first = project.run(baseline="last-allowed")
+    repository.commit({"suite.yaml": SUITE.replace("0.05", "0.1")})
+    model.say = lambda asked: "no" if asked.endswith(" 7") else "ok"
+    run = project.run(baseline=first.run_id)
+    assert (run.exit_code, "`system.replay`" in run.recommendation[0].text) == (3, True)

@@ -41,6 +41,10 @@ _RATE_OF_ONE_ADVICE = (
 )
 _SIGN_OFF = "sevenlink signoff RUN --by NAME --reason TEXT"
 _SAME_CODE = "Look at the cases and the rules, and at any model or data that the system reaches."
+_NOISE = (
+    "The code is the baseline's, so the difference may be a model's noise. To reuse its replies, list its host in "
+    "`system.replay` and give a `system.max_age`. "
+)
 _CRASHED_CODE = {"system_exception": "your code", "system_exit": "your code", "evaluator_exception": "your evaluator"}
 
 
@@ -315,10 +319,18 @@ class Adviser:
         return (
             "cases",
             (
+                f"{self._note_on_noise(rule, metric, cases)}"
                 f"Add cases: if the estimate holds, {count(max(size, have + 1), unit)} would pass {name} "
                 f"with 80% power. There are {have:,}{first}.{self._offer_of_rounds(rule, metric, cases, decision)}"
             ),
         )
+
+    def _note_on_noise(self, rule: Rule, metric: Metric, cases: Any) -> str:
+        """Return advice on reusing a model's replies if cases got worse although the code is the baseline's, or ""."""
+        baseline = self.scores.spec.baseline
+        if not (rule.kind and baseline and baseline.is_same_code) or baseline.changed_model:
+            return ""
+        return _NOISE if self.decider.pairs.compare(metric, cases, self.scores.spec.alpha).get("losses") else ""
 
     def _rounds_to_pass(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> int | None:
         sides = self.decider.sides(rule, metric, cases)
