@@ -22,7 +22,7 @@ PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 class Turn(NamedTuple):
     """One turn of a conversation: the session's id, the user's new message, and all messages so far.
 
-    A stage's call takes it as a further argument, after the fields of the `Slot`.
+    A stage's call takes it as a further argument, after the case's input, draw and recorded output (the `Slot`).
     """
 
     session: str

@@ -48,7 +48,8 @@ def capturing(function: Callable[..., Any]) -> Callable[..., Result]:
 def _captured(call: Callable[[], Any]) -> Result:
     """Make the call and return its `Result`. Messages and usage that it does not report are taken from its spans.
 
-    Raise a CallError if spans were dropped by a sampler, cannot be read, or cannot be tied to one case.
+    Raise a CallError if a sampler dropped some of its spans, if their messages cannot be read, or if a model's or
+    tool's span that began during the call cannot be tied to one case.
     """
     with _collecting() as collected:
         returned = call()
@@ -109,8 +110,8 @@ def _assign_span(span: Any) -> None:
     """Add a new span to the running call that it belongs to.
 
     That is the call which has the span's parent, or else the call of the current context, or else the only running
-    call. If several calls are possible, each notes the span as a stray. A span that a sampler dropped marks its call as
-    not sampled.
+    call. If several calls are possible, each notes the span as a stray, whose owner is unknown. A span that a sampler
+    dropped is never added, and marks its call as not sampled if the parent or the context names that call.
     """
     parent = getattr(getattr(span, "parent", None), "span_id", None)
     with _lock:

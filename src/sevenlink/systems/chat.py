@@ -88,7 +88,7 @@ class ChatSystem(Kind, Endpoint):
     def attacher(self, context: SystemContext) -> Callable[[str], list[str]] | None:
         """Return a function that lists the files to attach for an input given as JSON.
 
-        Return None if no template uses `attach`.
+        The list leaves out files that are the same for every case. Return None if no template uses `attach`.
         """
         prompt = Prompt(context.project, **self._sources(context.project))
         if not prompt.uses("attach"):
@@ -152,7 +152,7 @@ class ChatSystem(Kind, Endpoint):
         """Return the reply with any `<think>` block or the like moved from its `text` to its `reasoning`.
 
         The reply is unchanged with `keep_reasoning`, or if it is JSON, where such a tag is only quoted. `messages` are
-        those of the request.
+        those of the request, which show whether the reply may be quoting such tags.
         """
         if self.keep_reasoning or not reply.text or json_or_text(reply.text) is not reply.text:
             return reply
@@ -175,8 +175,9 @@ class ChatSystem(Kind, Endpoint):
 def _transcript(messages: list[Json], reply: Completion, offered: dict[str, bool] | None) -> str | None:
     """Return the serialised `Details` of a call, with a transcript of the request's messages and the model's reply.
 
-    The last message holds the reply's answer and its reasoning in separate fields. The first lists the names in
-    `offered`, which are the tools that the model could call.
+    If the reply has several steps, their tool calls and results are kept, without the model's text. The last message
+    holds the reply's answer and its reasoning in separate fields. The first lists the names in `offered`, which are the
+    tools that the model could call.
     """
     steps = [
         each | {"content": "", "reasoning": None} if each["role"] == "assistant" else each for each in reply.messages

@@ -71,7 +71,11 @@ class CommandSystem(Kind):
 
 
 def _in_own_checkout(project: Project, argument: str) -> str:
-    """Return a command's argument, with its path redirected to the temporary checkout if an earlier commit is run."""
+    """Return a command's argument, with its path redirected to the temporary checkout if an earlier commit is run.
+
+    An earlier commit is the old code of a `git:` baseline. In an argument such as `--flag=PATH`, only the part after
+    the last `=` is taken as a path.
+    """
     flag, equals, path = argument.rpartition("=")
     return flag + equals + project.earlier.in_copy(path) if project.earlier else argument
 

@@ -58,7 +58,9 @@ class SimulatedUser(ChatSystem):
     def stage(self, context: SystemContext) -> tuple[Stage, list[dict[str, Any]]]:
         """Return a stage that writes the simulated user's next message, and the messages that start its history.
 
-        Those are a greeting from the assistant if no `prompt` opens the conversation, and otherwise none.
+        The list is empty if a `prompt` opens the conversation, and the case's input serves as one if no template uses
+        it. Otherwise the list has a greeting from the agent. The model is told of the `stop` text, unless a template
+        already has it.
         """
         system = (context.project.read(self.system_file) if self.system_file else self.system) or _ROLE
         prompt = context.project.read(self.prompt_file) if self.prompt_file else self.prompt
@@ -122,7 +124,9 @@ class Dialogue:
     def agent_says(self, answer: Answer) -> None:
         """Add the agent's answer for one turn to the transcript, with any new messages that the agent reported.
 
-        The reply is also added to `spoken`. Raise a CallError if the transcript grows past its limit.
+        The reply is also added to `spoken`, the history that both sides see in later turns. If the output is not text,
+        the last assistant's message that the agent reported stands for it there. Raise a CallError if the transcript
+        grows past its limit.
         """
         self._output = answer.text or "null"
         said = "" if self._output == "null" else as_text(loads(self._output))
@@ -156,10 +160,10 @@ class Dialogue:
         return [each for each in candidates if dumps(each) not in seen]
 
     def _start_of_turn(self, reported: Transcript) -> int:
-        """Return the index at which this turn begins in the messages that the agent reported.
+        """Return the index in `reported`, the agent's own list of messages, of the first new one after the user's.
 
-        An agent may report only this turn, or the whole conversation. In doubt, all messages count as new, so that no
-        tool call is lost.
+        An agent may report only this turn, or the whole conversation. In doubt the index is 0, so that all messages
+        count as new and no tool call is lost.
         """
         for at in reversed(range(len(reported))):
             if reported[at] == self.transcript[-1]:
@@ -259,7 +263,11 @@ class Conversation(Model):
         return json_within(lookup(given, (self.turns or "").strip(".")))
 
     def around(self, stage: Stage, context: SystemContext) -> Stage:
-        """Wrap a stage that answers one turn into a stage that plays a whole conversation."""
+        """Wrap a stage that answers one turn into a stage that plays a whole conversation.
+
+        The new stage's time-out and rate limit apply to each turn, not to the conversation. Its fingerprint also covers
+        the conversation's settings and the simulated user.
+        """
         deadlines: dict[int, float] = {}
         agent, user = _Speaker(stage, deadlines), self.user
         users_stage, opening = user.stage(context) if user else (None, [])

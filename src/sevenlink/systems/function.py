@@ -238,9 +238,10 @@ class Interpreter:
         return Result(**reply["result"]) if "result" in reply else reply["output"]
 
     def _reply(self, reply: Json) -> Json:
-        """Record the files, hosts and processes that a child's reply says the code used, and return the reply.
+        """Record what a child process's reply says that the code used, and return the reply.
 
-        Raise a CallError if the reply reports an error.
+        The user's own files are recorded by name. Of a started process, or a connection to anything but a model's
+        vendor, only the fact is noted. Raise a CallError if the reply reports an error.
         """
         for kind, subject in reply["used"]:
             with self._lock:

@@ -151,7 +151,8 @@ class Prompt:
     def _compiled(self, setting: str, key: str, role: str, content: Any) -> Callable[[Json], Any]:
         """Compile every text within a message's content, and return a function that renders the content from variables.
 
-        The variables that it reads are added to `used[setting]`. Errors name the suite key `key`. Raise a ConfigError
+        `setting` is `system`, `messages` or `prompt`, and the variables that the texts read are added to
+        `used[setting]`. `key` is the suite key that errors name, and `role` is the message's role. Raise a ConfigError
         if `attach` is used anywhere but in the plain text of a user's message.
         """
         from sevenlink.calls.templates import compile_template, fixed_arguments  # Jinja takes time to import
@@ -178,7 +179,8 @@ class Prompt:
     def is_example(self, at: int) -> bool:
         """Return whether the message at this index belongs to a few-shot example.
 
-        It does if it is an assistant's or a tool's message, or a user's message that comes before such a message.
+        `at` counts all messages of the request, the system message included. A message belongs to an example if it is
+        an assistant's or a tool's message, or a user's message that comes before such a message.
         """
         roles = [message["role"] for message, _ in self._templates[at:]]
         return bool({"assistant", "tool"} & {*roles}) and roles[0] not in ("system", "developer")

@@ -69,7 +69,11 @@ class RagSystem(Kind):
         return {"top_k": self.top_k, "max_context_chars": self.max_context_chars}
 
     def assemble(self, ranked: list[Passage]) -> tuple[list[Passage], list[Passage]]:
-        """Return the passages that form the context, and the passages within `top_k` that the size limit cuts off."""
+        """Return the passages that form the context, and the passages within `top_k` that the size limit cuts off.
+
+        The context is the first `top_k` of `ranked`, up to the first passage that would take it past
+        `max_context_chars`.
+        """
         top, size = ranked[: self.top_k], 0
         for fitting, passage in enumerate(top):
             size += len(passage["text"])
@@ -125,7 +129,11 @@ def _passages_json(value: Any, most: int | None) -> str:
 
 
 def _between(retrieved: list[Passage], ranked: list[Passage], context: list[Passage], cut: list[Passage]) -> str:
-    """Return the JSON that records which documents were retrieved, ranked, put in the context and cut."""
+    """Return the JSON that records what passed between a case's stages, for the `stages` column.
+
+    It has the whole passages of the `context`, and only the document ids of those that were `retrieved`, `ranked`, and
+    `cut` by the size limit.
+    """
     ids = {"retrieved": document_ids(retrieved), "ranked": document_ids(ranked)}
     return dumps({**ids, "context": context, "cut": document_ids(cut)})
 
@@ -133,8 +141,9 @@ def _between(retrieved: list[Passage], ranked: list[Passage], context: list[Pass
 def _joined(rows: dict[str, Row]) -> Row:
     """Combine the rows of a case's stages into one row: the first error, or else the generator's output.
 
-    An error's message starts with its stage's name. An output gets the sum of the stages' latencies, their highest
-    number of attempts, and the time and run id of the stage that was computed most recently.
+    An error's message starts with its stage's name, unless it says that the case was not run. An output gets the sum of
+    the stages' latencies, their highest number of attempts, and the time and run id of the stage that was computed most
+    recently.
     """
     for name, row in rows.items():
         if row.error is not None:

@@ -32,9 +32,10 @@ _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be eit
 def answer_of(returned: Any, latency_ms: Any = None, *, is_turn: bool = False, is_checked: bool = False) -> Answer:
     """Convert a system's return value, a plain output or a `Result`, into the `Answer` to cache.
 
-    `latency_ms` is a latency that was recorded elsewhere. With `is_turn`, for a turn of a conversation, an empty list
-    of messages is kept, because it says that the turn called no tool. `is_checked` says that the messages are parsed
-    JSON within the size limit. Raise a CallError if the output, transcript or usage is invalid.
+    If a `Result` has no output, the last reply in its messages is the output. `latency_ms` is a latency that was
+    recorded elsewhere, and is kept only for a `Result`. With `is_turn`, for a turn of a conversation, an empty list of
+    messages is kept, because it says that the turn called no tool. `is_checked` says that the messages are parsed JSON
+    within the size limit. Raise a CallError if the output, transcript or usage is invalid.
     """
     if not isinstance(returned, Result):
         return Answer(output(returned))
@@ -76,8 +77,8 @@ def amount(name: str, given: Any) -> float | None:
 def transcript_of(messages: Any, *, is_checked: bool = False) -> Transcript:
     """Convert a system's messages, which may be an SDK's objects, into a transcript. None or "" gives an empty list.
 
-    Raise a CallError if they are unreadable or too large. `is_checked` says that they are already parsed JSON within
-    the size limit, so that check is skipped.
+    `messages` may also be JSON text, or a provider's whole reply. Raise a CallError if they are unreadable or too
+    large. `is_checked` says that they are already parsed JSON within the size limit, so that check is skipped.
     """
     if messages is None or messages == "":
         return []
@@ -118,7 +119,8 @@ def _within_size(text: str) -> str:
 def with_seen_calls(answer: Answer) -> Answer:
     """Fill in the token counts and the transcript that an answer lacks, from the model calls that its case made.
 
-    In a conversation, only the calls of the latest turn count.
+    Tokens are filled in only if both counts are absent, and a transcript that is too large is left out. In a
+    conversation, only the calls of the latest turn count. The running case notes what was filled in, for `with_gap`.
     """
     case = current.get()
     if case and case.unmetered_call and (answer.input_tokens, answer.output_tokens, answer.cost) == (None, None, None):
@@ -140,8 +142,9 @@ def with_seen_calls(answer: Answer) -> Answer:
 def with_gap(row: Row, gap: str) -> Row:
     """Return a call's row, corrected for the fact that some of its model calls may not have been seen.
 
-    Token counts that came from the seen calls are dropped. A transcript that came from them is marked as incomplete,
-    with `gap` as the reason.
+    Only what `with_seen_calls` filled in is changed, not what the system reported itself. Such token counts become
+    None. Such a transcript is marked as incomplete, with the text `gap` as the reason, and its count of tool calls
+    becomes None.
     """
     seen, details = ModelCalls.unpacked(row.model_calls), Details.unpacked(row.details)
     if seen.gave_usage:

@@ -46,7 +46,10 @@ def _root(path: str) -> str:
 
 
 def check_body(template: Any, config: dict[str, Any]) -> None:
-    """Raise a ConfigError if a body template uses an unknown variable or config key, or never uses the case's input."""
+    """Raise a ConfigError if a body template uses an unknown variable or config key, or never uses the case's input.
+
+    A template uses the input if it reads `input`, `message` or `messages`.
+    """
     known = [*_PER_CALL, "config", "version"]
     for path in _paths(template):
         if _root(path) not in known:
@@ -86,8 +89,9 @@ def filled(template: Any, variables: dict[str, Any]) -> Any:
 def leading_url(template: str, config: dict[str, Any]) -> tuple[str, str]:
     """Split a URL template such as `{{ config.url }}/ask` into the value of its leading placeholder and the rest.
 
-    The first part is "" if there is no such placeholder. This lets the scheme and host be set from outside the suite.
-    Raise a ConfigError if the value holds a credential, or has a query that the rest would follow.
+    This lets the scheme and host be set from outside the suite. The first part is "" unless the template starts with a
+    placeholder that is followed by `/`, `?` or nothing. Raise a ConfigError if the value holds a credential, or has a
+    query that the rest would follow.
     """
     found = PLACEHOLDER.match(template)
     if not found or template[found.end() : found.end() + 1] not in ("", "/", "?"):

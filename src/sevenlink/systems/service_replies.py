@@ -63,8 +63,9 @@ def whole_stream(
     """Parse a streamed reply, and return its events and the model's reply that they make up.
 
     The model's reply is None unless the events are in a provider's known format. An event that is only the end marker
-    is left out. Raise a CallError if the stream reports an error, is empty, or is cut short. `text_path`, `end` and
-    `accepted` are the suite's `Stream` settings, and `address` is the URL for error messages.
+    is left out. Raise a CallError if the stream reports an error, is empty, broke off before its end, or was cut off by
+    the token limit. `text_path` is where an event has its text, `end` is the declared end marker or "close" if none is
+    needed, and `accepted` lists further finish reasons of a whole reply. `address` is the URL for error messages.
     """
     events = list(_without_errors(reply, address))
     if not events:
@@ -106,7 +107,10 @@ def _without_errors(reply: "Reply", address: str) -> Iterator[Event]:
 
 
 def _has_ended(events: list[Event], text_path: str | None, end: str | None) -> bool:
-    """Return whether a stream has an end event after its last piece of text. An earlier one only ends a step."""
+    """Return whether a stream has an end event after its last piece of text. An earlier one only ends a step.
+
+    `text_path` is where an event has its text, and `end` is the end marker that the suite declares, if any.
+    """
     for event in reversed(events):
         if is_end(event, end):
             return True
@@ -116,7 +120,7 @@ def _has_ended(events: list[Event], text_path: str | None, end: str | None) -> b
 
 
 def _is_a_completion(event: Event) -> bool:
-    """Return whether an event has the form of OpenAI's older completions API, whose streams always mark their end."""
+    """Return whether an event has a `choices` key, as in OpenAI's completions, whose streams always mark their end."""
     return isinstance(event.value, dict) and "choices" in event.value
 
 
@@ -181,7 +185,8 @@ class ReplyPaths(Model):
     def can_report(self, name: str) -> bool:
         """Return whether replies can give `name`, which is "messages", "cost" or a count of tokens.
 
-        They can if the suite gives a path for it, or if they are streams in a provider's form that includes it.
+        They can if the suite gives a path for it. Without a path, any stream may give token counts, and a stream with
+        neither `text_path` nor `where` may give messages. A cost always needs a path.
         """
         if self.path_of(name) or self.stream is None or name == "cost":
             return bool(self.path_of(name))
@@ -194,7 +199,9 @@ class ReplyPaths(Model):
     def read(self, reply: "Reply", address: str) -> Any:
         """Return the output in a reply, as a `Result` if the reply is a stream or also reports messages or usage.
 
-        Raise a CallError if the reply has no output where the suite says. `address` is the URL for error messages.
+        Without `output_path` or `messages_path`, the output is the whole reply, as text or JSON. Raise a CallError if
+        the reply has no output where the suite says, has an error in its place, or is a stream that the suite did not
+        declare. `address` is the URL for error messages.
         """
         if self.stream is not None:
             return self._read_stream(reply, self.stream, address)
@@ -218,7 +225,9 @@ class ReplyPaths(Model):
     def _read_stream(self, reply: "Reply", stream: Stream, address: str) -> Result:
         """Join the events of a streamed reply into one result.
 
-        Values at the paths that the suite declares take precedence over those read from a provider's known form.
+        Values at the paths that the suite declares take precedence over those read from a provider's known form. If the
+        declared messages lack a tool that the events show was called, the transcript is marked as incomplete. Raise a
+        CallError if the stream is not whole, or has neither text nor messages.
         """
         events, known = whole_stream(reply, stream.text_path, stream.end, stream.accept_endings, address)
         messages, reported = self._reported_by(events)
@@ -261,7 +270,8 @@ def _joined_text(reply: "Reply", stream: Stream, events: list[Event], has_messag
     """Return the joined text of the events that the suite's `stream` settings select, or None if they have no text.
 
     Raise a CallError if `text_path` is set and an event is broken JSON. Without `text_path`, several JSON objects are
-    an error too, unless `has_messages` says that a transcript can supply the output.
+    an error too, unless `has_messages` says that a transcript can supply the output, in which case None is returned.
+    `reply` serves only for error messages.
     """
     chosen = list(filter(stream.picks, events))
     if stream.text_path:
