@@ -43,7 +43,10 @@ def _path(folder: Path, name: str) -> Path:
 
 
 def _read(path: Path, name: str, size: int = limits.ATTACHMENT_BYTES) -> tuple[bytes, str]:
-    """Return up to `size` bytes of a file, and its media type. Raise a CallError if it is no readable image or PDF."""
+    """Return up to `size` bytes of a file, and its media type. Raise a CallError if it is no readable image or PDF.
+
+    `name` is the file's path as the case gives it, for error messages.
+    """
     if not os.path.isfile(path):
         raise _refused(name, "is no file. Its path starts from the suite's folder")
     try:

@@ -71,7 +71,7 @@ def watched(tap: Tap) -> Iterator[None]:
 
 
 def _has_workers(tap: Tap) -> bool:
-    """Return whether a process that the stage's code may have started before its first call is still running."""
+    """Return whether a child process that the stage's code may have started, as at import, is still running."""
     code, module = tap.stage.code, sys.modules.get("multiprocessing")
     assert code
     if any(process.pid and process.poll() is None for process in list(code.watcher.processes)):
@@ -130,7 +130,8 @@ def watching_aiohttp(_module: Any, request: Any) -> Any:
 def watching_grpc(_module: Any, call: Any) -> Any:
     """Wrap a method that starts a gRPC call, so that a call to a model is noticed.
 
-    The audit hook cannot notice it, because gRPC opens its connections in native code.
+    `call` is the original method. Python's audit hook, which shows other clients' connections, cannot notice such a
+    call, because gRPC opens its connections in native code.
     """
 
     @wraps(call)

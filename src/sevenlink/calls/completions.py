@@ -1,6 +1,7 @@
 """Turns a model's reply into a `Completion` for a chat system or a judge, or into an error if it is incomplete.
 
-A reply is scored only if its finish reason is known to mean that it is complete.
+A finish reason that is not known to mean a complete reply is an error. A reply that the token limit cut off is only
+marked as `truncated`, and the caller decides whether to use it.
 """
 
 import re
@@ -76,7 +77,8 @@ def read_completion(body: Json, form: str | None, accepted: Collection[str | Non
 
     `form` names the API whose format the body must have, or is None to accept any known format. Raise LookupError if it
     has another. Raise a CallError if the reply was filtered or interrupted, or has an unknown finish reason that
-    `accepted` does not list.
+    `accepted` does not list. A reply that the token limit cut off is returned, marked as `truncated`. The result's
+    `tool_calls` leave out those that the provider has run itself.
     """
     try:
         reply = read_body(body, form)

@@ -1,7 +1,8 @@
 """Sends HTTP requests for systems and providers, and decides which failures are retried.
 
 A failure is raised as a CallError. Time-outs, broken connections and the statuses 408, 429 and 5xx are marked
-retryable, and `Reply.provider_error` has the exceptions for model providers. `pool.py` makes the retries.
+retryable, and `Reply.provider_error` adjusts that rule for model providers, as for a spent quota. `pool.py` makes the
+retries.
 """
 
 import ipaddress
@@ -87,8 +88,9 @@ class Reply(NamedTuple):
     def provider_error(self, address: str) -> CallError:
         """Return the CallError for a model provider's reply that is not 2xx, with advice if the cause is known.
 
-        It is retryable as in `error`, except that a spent quota is never retried, and a 402 with Retry-After is.
-        `address` is the URL that the message for a 404 shows.
+        It is retryable as in `error`, except that a spent quota is never retried, and a 402 with Retry-After is. A
+        request that a content filter refused gives an error of the kind `refused`. `address` is the URL that the
+        message for a 404 shows.
         """
         error = self.error()
         if self.status == 402 and error.retry_after is not None:  # OpenRouter, while earlier requests hold the credit
@@ -109,8 +111,9 @@ class Reply(NamedTuple):
     def error_within(self, body: Any, address: str, tokens: Tokens) -> CallError | None:
         """Return the CallError for an error that the JSON `body` of a 200 reply states, or None if it states none.
 
-        A gateway reports errors this way once it has begun to answer. An error that names an HTTP status is treated
-        like a reply with that status, and any other is retryable. The CallError carries `tokens`, the reply's usage.
+        A gateway reports errors this way once it has begun to answer. An error that names an HTTP status, or a known
+        type such as `rate_limit_error`, is treated like a provider's reply with that status. Any other is retryable.
+        The CallError carries `tokens`, the reply's usage. `address` is the URL for error messages.
         """
         found = (lookup(body, path) for path in ("error", "choices.0.error", "0.error"))
         stated = next((each for each in found if each and isinstance(each, dict | str)), None)
@@ -150,7 +153,10 @@ def _tls(scheme: str) -> ssl.SSLContext:
 
 
 def _new_client(url: httpx.URL, tls: ssl.SSLContext, timeout_s: float) -> httpx.Client:
-    """Create an httpx client for a URL. Loopback addresses use no proxy, because a proxy cannot reach them."""
+    """Create an httpx client for a URL, which keeps no cookies. Raise a ConfigError if a proxy setting is unusable.
+
+    Loopback addresses use no proxy, because a proxy cannot reach them.
+    """
     try:
         client = httpx.Client(verify=tls, timeout=timeout_s, trust_env=not _is_loopback(url.host))
     except (ImportError, ValueError, httpx.InvalidURL):

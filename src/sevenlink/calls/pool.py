@@ -152,8 +152,10 @@ class Retry(Model):
         None means that the code which sent the request gets the 429: the quota is spent, `Pool._call` is to repeat the
         whole call, or a request to this address has used up `ATTEMPTS_AT_A_LIMIT` and none was accepted since.
 
-        `headers` and `text` are the reply's, and `pace` is the rate limiter of its address. The request has been sent
-        `attempts` times, last at the monotonic time `started`.
+        `headers` and `text` are the reply's, and `pace` is the rate limiter of its address. Unless the quota is spent,
+        any wait that the headers ask for also pauses the stage's other calls. `Pool._call` repeats the whole call if
+        the request is not to a model (`is_to_model`), or is all that the call does, and `case` then notes that. The
+        request has been sent `attempts` times, last at the monotonic time `started`.
         """
         if QUOTA_SPENT.search(text):
             return None
@@ -190,6 +192,9 @@ class Pool:
     """Makes one stage's calls in worker threads, or in the current thread if the stage has no time-out.
 
     `ticks` yields lists of finished calls as (job number, row). Closing that generator drops the calls in flight.
+    `args` gives a job's arguments, `may_call` is asked before a worker starts a job, and `spend` gets each attempt's
+    row for the budget. With `probing`, only the first `PROBE` jobs (or `concurrency`, if that is more) start until one
+    succeeds. If they all fail, the pool stops and sets `outage`.
 
     Python cannot stop a thread, so one that overruns its time-out is abandoned and replaced, and its answer dropped.
     """
@@ -327,8 +332,9 @@ class Pool:
         """Make one job's call, and return its row with the answer or the last error. `me` is the worker thread.
 
         A retryable error gets up to `ATTEMPTS` attempts, and HTTP 429 separately up to `ATTEMPTS_AT_A_LIMIT`. The row
-        has the tokens and cost of all attempts. Return None if the pool was stopped, or if the time-out has already
-        been reported for this call.
+        has the tokens and cost of all attempts, and its latency includes failed attempts and their waits, except those
+        due to a rate limit. A job with an error that is no outage is added to `crashed`. Return None if the pool was
+        stopped, or if the time-out has already been reported for this call.
         """
         args, timeout_s, attempt = self._args(job), self._stage.timeout_s or 0.0, 0
         paid = _UNPAID  # the tokens of the attempts so far
@@ -428,7 +434,8 @@ def classify(error: BaseException) -> CallError:
     """Convert any exception from a call into a CallError, which says whether to retry and whether it is an outage.
 
     A CallError is returned unchanged. Of other exceptions, only a `TransientError(retryable=True)` is retried. An
-    outage is a failure of a service or the network, as opposed to a fault in the code.
+    outage is a failure of a service or the network, as opposed to a fault in the code. An exception counts as one if
+    it, or one that caused it, looks like such a failure.
     """
     if isinstance(error, CallError):
         return error

@@ -114,8 +114,9 @@ class Endpoint(Model):
     def api_key(self) -> str | None:
         """Return the API key from the environment, registered as a secret, or None if no key is to be sent.
 
-        No key is needed if the provider has no usual variable for one, or if the suite gives its own authorisation
-        header. Raise a ConfigError if a key is needed and its variable is not set.
+        The variable is `api_key_env`, or else the provider's usual one, if it has any. Without `api_key_env`, no key is
+        sent if the suite gives Azure's `api-key` header, and the variable may be unset if it gives another
+        authorisation header. Otherwise an unset variable raises a ConfigError.
         """
         own = set() if self.api_key_env else {name.lower() for name in self.headers}
         name = self.api_key_env or _DEFAULTS[self.provider][1]

@@ -97,7 +97,8 @@ def is_known_model(address: Address, listed: Hosts) -> bool:
 def request_digest(url: str, headers: Iterable[tuple[str, str]], body: dict[str, Any], version: Any) -> bytes:
     """Return a digest of a model request, which is the same for requests that may share a stored reply.
 
-    At a vendor's own address, a model's name always means the same model. At any other address it may not, so there the
+    It covers the URL, the body, and all headers but those that only trace the request or describe the client. At a
+    vendor's own address, a model's name always means the same model. At any other address it may not, so there the
     credentials and the system's `version` are part of the digest too.
     """
     asking = sorted(pair for pair in headers if not _IGNORED_HEADERS.fullmatch(pair[0]))
@@ -117,7 +118,9 @@ def credentials_in(headers: Iterable[tuple[str, str]]) -> list[str]:
 def leans_on_server(body: dict[str, Any], content: bytes) -> bool:
     """Return whether the reply to a request depends on something that the provider stores, fetches or runs.
 
-    Such a reply cannot be replayed, since the request alone does not determine it.
+    Examples are an earlier response, a file given by id or URL, a web search and a hosted tool. Such a reply cannot be
+    replayed, since the request alone does not determine it. `body` is the request's parsed JSON, and `content` is its
+    raw bytes.
     """
     if any(map(body.get, (*_STATE_FIELDS, *_STATE_FIELDS_TOO))) or _SEARCHING_MODEL.search(str(body.get("model"))):
         return True
@@ -248,7 +251,10 @@ class ModelCall(NamedTuple):
     asked: str | None = None  # a short digest of the request's address and of the model that it named
 
     def cost(self, prices: Mapping[str, Price]) -> float | None:
-        """Return what the call cost, or None if its model has no price or its reply no usage."""
+        """Return what the call cost, or None if its model has no price or its reply no usage.
+
+        `prices` is keyed by model name. A name that is not there is tried again without a date at its end.
+        """
         name = self.model or ""
         price = prices.get(name) or prices.get(_DATE_AT_END.sub("", name))
         return price.of(self.input_tokens, self.output_tokens) if price else None

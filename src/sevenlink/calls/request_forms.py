@@ -45,7 +45,8 @@ def _objects_in(schema: Any) -> Iterator[Json]:
 def _closed(schema: Json) -> Json:
     """Return a copy of a JSON Schema in which objects forbid further keys, unless the schema says otherwise.
 
-    OpenAI and Anthropic both require that of a schema for replies.
+    OpenAI and Anthropic both require that of a schema for replies. An object that lists no `properties`, or stands
+    inside `allOf`, is left as it is.
     """
     closed = deepcopy(schema)
     for each in _objects_in(closed):

@@ -66,7 +66,7 @@ class Row(NamedTuple):
     model_calls: str | None = None  # a packed `ModelCalls`
 
     def characters(self) -> int:
-        """Return the total length of the two fields that can be long, `text` and `details`."""
+        """Return the number of characters in `text` and `details` together, the two fields that can be long."""
         return len(self.text or "") + len(self.details or "")
 
     def delayed(self, seconds: float) -> "Row":
@@ -262,8 +262,9 @@ NO_DETAILS = Details()
 def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: bool) -> dict[str, Stage]:
     """Build stages by calling `build` with a copy of the settings in which the secrets are filled in.
 
-    The secrets' values are kept out of the stages' fingerprints, which hold a short digest of each instead. Credentials
-    get no digest unless `keys_count` is true, which an evaluator that searches outputs for a credential needs.
+    The secrets' values are kept out of the stages' fingerprints, which hold a short digest of each instead.
+    Credentials, such as API keys, get no digest, so changing one keeps cached answers valid, unless `keys_count` is
+    true, which an evaluator that searches outputs for a credential needs.
     """
     if not has_marks(settings):
         return build(settings)

@@ -93,7 +93,8 @@ class Pace:
     def refused(self, started: float, wait_s: float) -> None:
         """Lower the rate after an HTTP 429, and hold back all requests to this address for `wait_s` seconds.
 
-        `started` is the monotonic time at which the refused request was sent.
+        `started` is the monotonic time at which the refused request was sent. The new rate is a little under what the
+        address accepted just before, so it does not fall if the address accepted nothing.
         """
         with self._lock:
             now = time.monotonic()
@@ -231,10 +232,11 @@ class CaseCalls:
             self.note_no_usage_reported()
 
     def note_no_usage_reported(self) -> None:
-        """Record that the case's code returned no token counts or cost.
+        """Record, where it matters for the budget, that the case's code returned no token counts or cost.
 
-        If the case also made a model call whose reply could not be read, set `tap.uncounted`, because no budget can
-        count that call.
+        It matters if the user's code also made a model call whose reply could not be read. Then `tap.uncounted` is set,
+        because no budget can count that call. A stage whose code hands over the model's reply (`reports_usage`) is
+        exempt.
         """
         if self.unmetered_call and self.tap.stage.code and not self.tap.stage.reports_usage:
             self.tap.uncounted = self.unmetered_call
@@ -280,7 +282,11 @@ class CaseCalls:
             self._held_until = now
 
     def _in_order(self, seen: list[Seen]) -> list[Seen]:
-        """Return those requests in `seen` that were answered, sorted so that parallel ones always come in one order."""
+        """Return those requests in `seen` that were answered, sorted so that parallel ones always come in one order.
+
+        The order is that in which they began, and requests that ran at the same time are sorted by key. If replies were
+        replayed without their waits, the order stored from the run that did wait comes first.
+        """
         places = {name: place for place, name in enumerate(self._timing[1])} if self._is_hurried else {}
         answered = (each for each in seen if each.call)
         return sorted(
@@ -314,7 +320,8 @@ class CaseCalls:
         from the calls, and a system's row is dated by its oldest replayed reply.
 
         Return None if replies were replayed without their waits and the case then behaved differently than before. The
-        case must then run again with the real waits.
+        case must then run again, and the rest of the batch replays with the real waits too. If the run asks for instant
+        replay, the row is returned and marked `is_hurried` instead.
         """
         self.is_open, tap = False, self.tap
         if not (self.seen or self.is_cached or self.service_reply_ids):

@@ -134,7 +134,11 @@ class Trip:
         self._is_in_flight = is_in_flight
 
     def is_sent_again(self, response: Any, content: bytes) -> bool:
-        """Return whether to send this request again after an HTTP 429, as `Retry.after_429` in `pool.py` decides."""
+        """Return whether to send this request again after an HTTP 429, as `Retry.after_429` in `pool.py` decides.
+
+        This also slows the address's pace, and sets the time until which `waits` holds the request back. `content` is
+        the body of the refusal.
+        """
         self._set_in_flight(is_in_flight=False)
         wait_s = self._tap.retry.after_429(
             self._case,
@@ -191,7 +195,9 @@ class Trip:
         """Finish the request: parse as much of the reply as was read, and add the model call to the case's record.
 
         A live reply's usage is counted, and the reply is queued for the cache if it is complete and may be replayed.
-        `is_at_end` says that the caller read the body to its end. Calling this again does nothing.
+        `is_at_end` says that the caller read the body to its end. If the reply has not begun or cannot be parsed, no
+        call is added, and the batch's list of model calls is marked as incomplete. Calling this again for a finished
+        request does nothing.
         """
         seen, tap = self._seen, self._tap
         if self._is_over or seen is None:

@@ -143,7 +143,7 @@ def _joined(rows: dict[str, Row]) -> Row:
 
     An error's message starts with its stage's name, unless it says that the case was not run. An output gets the sum of
     the stages' latencies, their highest number of attempts, and the time and run id of the stage that was computed most
-    recently.
+    recently. Its tokens, cost and transcript are the generator's alone.
     """
     for name, row in rows.items():
         if row.error is not None:
