@@ -9,8 +9,8 @@ from typing import Any
 from sevenlink.core.git import HASH, GitError, git, is_shallow, not_checked_out_error, resolved
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evidence.baselines import LAST_ALLOWED
-from sevenlink.runs.git_baseline import PREFIX
 from sevenlink.store.objects import Folder, store_url
+from sevenlink.vocabulary import GIT_PREFIX
 
 CLONE_TIMEOUT_S = 900
 
@@ -78,7 +78,8 @@ def check_out(
 
 def fetch_for_baseline(pull_steps: list[dict[str, Any]] | None, baseline: str | None) -> None:
     """Fetch the git history into a worker's shallow clone, if the baseline is `git:REF` or `last-allowed`."""
-    if clone_step(pull_steps) is not None and baseline and (baseline.startswith(PREFIX) or baseline == LAST_ALLOWED):
+    needs_history = baseline and (baseline.startswith(GIT_PREFIX) or baseline == LAST_ALLOWED)
+    if clone_step(pull_steps) is not None and needs_history:
         try:
             _fetch_history()
         except GitError as error:

@@ -11,6 +11,8 @@ from typing import Any
 LINKS = ("observe", "measure", "infer", "diagnose", "decide", "recommend", "bundle")
 # The numbers of cases that every metric states beside its interval.
 COUNTS = ("total", "eligible", "observed", "missing")
+# A baseline whose name starts with one of these is a commit or a variant, and is run beside the candidate.
+GIT_PREFIX, VARIANT_PREFIX = "git:", "variant:"
 
 EXIT_CONFIG = 2
 EXIT_NO_EVIDENCE = 5

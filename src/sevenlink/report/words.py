@@ -22,7 +22,7 @@ from sevenlink.summary import (
     Pattern,
     Summary,
 )
-from sevenlink.vocabulary import COUNTS, State, Status, better_or_worse
+from sevenlink.vocabulary import COUNTS, GIT_PREFIX, State, Status, better_or_worse
 
 NO_VERDICT = "There are no metrics and no decisions, so this says nothing about the system under test, good or bad."
 JUDGE_STATES = {
@@ -183,7 +183,8 @@ def next_steps(summary: Summary) -> list[str]:
     texts = [step.text for step in summary.recommendation]
     general = [text for text in texts if _LOOK_AT_CHANGE.fullmatch(text)]
     worse = [each for each in leading_patterns(summary, 1) if each.among == "worse"]
-    is_revertible = (summary.baseline_name or "").startswith("git:") and any(c.kind != "model" for c in summary.changes)
+    is_against_commit = (summary.baseline_name or "").startswith(GIT_PREFIX)
+    is_revertible = is_against_commit and any(change.kind != "model" for change in summary.changes)
     if not (general and worse and is_revertible):
         return [text for text in texts if text not in general[1:]]
     criteria = {each.criterion for each in (*summary.patterns, *summary.in_no_pattern)}

@@ -26,11 +26,9 @@ from sevenlink.suite.variants import as_variant
 from sevenlink.summary import Summary
 from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.usercode.project import Project
-from sevenlink.vocabulary import Action
+from sevenlink.vocabulary import GIT_PREFIX, VARIANT_PREFIX, Action
 
 _LATER_COMPARISONS = 20  # how many comparisons made after a run are read, to see whether one blocked it
-
-VARIANT_PREFIX = "variant:"
 
 
 def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
@@ -101,7 +99,7 @@ def with_baseline(job: Job, reference: str) -> Job:
     """
     if job.suite and reference.startswith(VARIANT_PREFIX):
         return _with_variant(job, job.suite, reference)
-    if job.suite and reference.startswith(git_baseline.PREFIX):
+    if job.suite and reference.startswith(GIT_PREFIX):
         return _with_commit(job, reference)
     try:
         variant, is_new_run = job.options.variant, job.kind == "run"
@@ -127,7 +125,7 @@ def find_baseline(
     `line` limits `last-allowed` to a commit and its ancestors. With `is_new_run`, `latest` skips runs that failed their
     rules, so that a retry is not compared with one. Raise ConfigError for `git:` and `variant:`, which have to be run.
     """
-    if reference.startswith((VARIANT_PREFIX, git_baseline.PREFIX)):
+    if reference.startswith((VARIANT_PREFIX, GIT_PREFIX)):
         advice = "Give it to `sevenlink run`, or name a stored run."
         raise ConfigError(
             "bad_parameter", f"the baseline {reference} has to be run, and this command runs nothing. {advice}"

@@ -30,7 +30,6 @@ from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.runs.baseline_scores import brought_forward
-from sevenlink.runs.git_baseline import PREFIX
 from sevenlink.runs.prepare import finish_preparing, own_files
 from sevenlink.store import register
 from sevenlink.store.objects import Store
@@ -44,6 +43,7 @@ from sevenlink.tasks.measure import MeasureSettings
 from sevenlink.tasks.observe import ObserveSettings
 from sevenlink.usercode.footprint import changes
 from sevenlink.usercode.project import Project
+from sevenlink.vocabulary import GIT_PREFIX
 
 _AGAIN = "Run the suite again and diagnose that run, or give the suite as it was with --suite."
 
@@ -332,7 +332,7 @@ def prepare_revert(
     ConfigError if the run was not compared with a commit, or if no case got worse.
     """
     summary, spec = bundle.summary(), bundle.spec()
-    if not (summary.baseline and (summary.baseline_name or "").startswith(PREFIX)):
+    if not (summary.baseline and (summary.baseline_name or "").startswith(GIT_PREFIX)):
         advice = "Run the suite with --baseline git:main, and diagnose that run."
         raise ConfigError("no_git_baseline", f"run {summary.run_id} was not compared with a commit. {advice}")
     chosen, worse = _worse(bundle, criterion)

@@ -33,9 +33,8 @@ from sevenlink.store.register import Entry
 from sevenlink.summary import Summary
 from sevenlink.usercode.processes import Processes
 from sevenlink.usercode.project import matching_paths
-from sevenlink.vocabulary import Status
+from sevenlink.vocabulary import GIT_PREFIX, Status
 
-PREFIX = "git:"
 NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
 _CI_VARIABLES = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION")
 _CLOCKS_DIFFER_S = 86_400
@@ -51,7 +50,7 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
     The result is None if there is no change of code to test: in a run that a schedule or an event started, or if HEAD
     is itself that commit and nobody is trying an edit. In CI, uncommitted edits come from the job's own steps.
     """
-    name = reference.removeprefix(PREFIX)
+    name = reference.removeprefix(GIT_PREFIX)
     if job.options.origin.get("trigger"):
         return None
     try:
@@ -94,7 +93,7 @@ def before_the_change(job: Job, reference: str) -> GitBaseline | None:
         return None
     head = resolved(top, "HEAD")
     pushed_onto = _before_the_push(head) if head else None
-    commit = resolved(top, pushed_onto or _before_the_move(top, reference.removeprefix(PREFIX)) or "HEAD^")
+    commit = resolved(top, pushed_onto or _before_the_move(top, reference.removeprefix(GIT_PREFIX)) or "HEAD^")
     if head and commit:
         commit = _before_blocked_runs(job, Line(top, head), commit)
         return GitBaseline(reference, top, commit, stands_in_for_last_allowed=True)

@@ -12,13 +12,12 @@ from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.runs.baseline_scores import score_records
 from sevenlink.runs.existing_scores import compare_runs
-from sevenlink.runs.git_baseline import PREFIX
 from sevenlink.runs.last_allowed import is_blocked_by_comparison, is_signed_off
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.store.register import with_commit
 from sevenlink.summary import Comparison, Summary
-from sevenlink.vocabulary import Status
+from sevenlink.vocabulary import GIT_PREFIX, Status
 
 Point = dict[str, Any]
 
@@ -101,7 +100,7 @@ def _is_compared_with_next(store: Store, entry: register.Entry, record: dict[str
     (`is_on_branch`), it also skips a run with a `git:` baseline, which may be of a branch that was never merged.
     """
     summary = Summary.model_validate(record["summary"])
-    if not is_on_branch and (summary.baseline_name or "").startswith(PREFIX):
+    if not is_on_branch and (summary.baseline_name or "").startswith(GIT_PREFIX):
         return False
     with suppress(EvidenceError):
         return not is_blocked_by_comparison(summary) or is_signed_off(store, entry, record)

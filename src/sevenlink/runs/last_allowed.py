@@ -16,7 +16,7 @@ from sevenlink.store import register
 from sevenlink.store.objects import Store, stamped
 from sevenlink.store.register import Entry, with_commit
 from sevenlink.summary import Summary
-from sevenlink.vocabulary import BASELINE_NOT_RUN, NO_BASELINE, SUITE_EDITED, State, Status
+from sevenlink.vocabulary import BASELINE_NOT_RUN, GIT_PREFIX, NO_BASELINE, SUITE_EDITED, VARIANT_PREFIX, State, Status
 
 RunRecord = dict[str, Any]  # a run's record in the register
 
@@ -105,7 +105,7 @@ def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
     """
     rounds = decided_with(record).get("rounds")
     is_short = rounds and rounds["made"] < (rounds.get("most") or 0)
-    is_live = (record["summary"].get("baseline_name") or "").startswith(("git:", "variant:"))
+    is_live = (record["summary"].get("baseline_name") or "").startswith((GIT_PREFIX, VARIANT_PREFIX))
     return bool(is_short and is_live) and not is_signed_off(store, entry, record)
 
 
@@ -181,7 +181,7 @@ def needed_runs(store: Store, suite: str, variant: str | None) -> dict[str, str]
     """
     runs, needed = list(good_runs(store, suite, variant, None)), dict[str, str]()
     clean = [each for each in runs if each[1]["summary"].get("commit") and not each[1]["summary"].get("dirty")]
-    merged = [each for each in clean if not (each[1]["summary"].get("baseline_name") or "").startswith("git:")]
+    merged = [each for each in clean if not (each[1]["summary"].get("baseline_name") or "").startswith(GIT_PREFIX)]
     for line in filter(None, (runs, clean, merged)):
         entry, record = line[0]
         holder = None if "removed" in record else anchor_holder(store, iter(line), evaluators_of(record["nodes"]))
