@@ -148,7 +148,8 @@ class Bundle(Bag):
     def signer_of(self, path: str, trusted: Keys) -> str | None:
         """Return the id of the key that signed the statement at `path` in this bundle, or None if it is unsigned.
 
-        If `trusted` keys are given, this raises unless one of them signed it.
+        If `trusted` keys are given, this raises unless one of them signed it. Without them, the id is only what the
+        signature claims.
         """
         beside = signature_path(path)
         sealed = self.file(beside).read() if beside in self.digests else None

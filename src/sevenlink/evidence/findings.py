@@ -183,6 +183,9 @@ def findings_of(
     Those are searched for blocks of other systems that gave the same outputs. `suspects` are searched for blocks of the
     same system, so the caller may pass `earlier` again, or only its runs of that system. `record_of` loads a run's
     record by name.
+
+    Only blocks since the last run that let the system through count. A run that was made only as a baseline gets no
+    finding, and a mere rerun is reported only if nothing else changed.
     """
     if run.action not in (Action.ALLOW, Action.WARN):  # WARN lets a release through too
         return []
@@ -223,7 +226,8 @@ def _blocks_of_other_systems(run: Attempt, earlier: Iterable[Attempt]) -> Iterat
 def _outputs(run: Attempt, record_of: RecordOf) -> dict[int, set[int]]:
     """Return hashes of a run's outputs, by the hash of their input and replicate, so that two runs can be compared.
 
-    The result is empty if the run has no outputs.
+    A hash also covers the stages' outputs, the kind of error and the transcript. `record_of` loads a run's record by
+    name. The result is empty if the run has no outputs, or its records are gone.
     """
     cases, observed, told = (record_of(run, name) for name in ("cases", "observe", "transcript"))
     if not cases or not observed or all(text in (None, "null") for (text,) in observed.rows("output")):
@@ -246,6 +250,7 @@ def _changes_since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_al
 
     The changes are a loosened policy, another baseline and removed cases. If there is none, a mere rerun is reported,
     unless `is_alike` is true, which means that the two runs tested different systems that gave the same outputs.
+    `record_of` loads a run's record by name.
     """
     rules = _blocking(blocked)
     changes: dict[Kind, str | None] = {
@@ -265,9 +270,9 @@ def _changes_since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_al
 def _is_earlier_attempt(one: Attempt, run: Attempt) -> bool:
     """Return whether the earlier run `one` tested the same system as `run`, and so belongs to its history.
 
-    Systems are matched by fingerprint or, failing that, by version or settings. A change of seed alone does not make
-    another system. A run that is derived from a stored run, for example to try a stricter policy, is matched only with
-    its parent and with that parent's other derived runs. A run of another variant matches only if it gave BLOCK.
+    Systems are matched by fingerprint or, if either has none, by version or settings. A change of seed alone does not
+    make another system. A run that is derived from a stored run, for example to try a stricter policy, is matched only
+    with its parent and with that parent's other derived runs. A run of another variant matches only if it gave BLOCK.
     """
     if one.variant != run.variant and one.action != Action.BLOCK:  # a block is not lifted in another variant's history
         return False
@@ -304,7 +309,7 @@ def _shown(value: float | None) -> str:
 
 
 def _successors(rule: RuleOutcome, run: Attempt) -> list[RuleOutcome]:
-    """Return the rules of `run` that test the same thing as `rule`, whatever their ids.
+    """Return the rules of `run` that test the same thing as `rule`, whatever their ids, limits and evaluators.
 
     A rule with the same id comes first.
     """

@@ -55,7 +55,8 @@ def redacted_tables(records: Records, facts: Iterable[CaseAttribute], salt: str)
 
     A redacted table has the same rows as its record, with nulls in place of content, `salt` plus a serial number in
     place of each id, and a column for each case attribute in `facts`. Each table is an iterator of parts, so that only
-    ids and attributes are ever held in memory for all rows at once.
+    ids and attributes are ever held in memory for all rows at once. Records that hold no content are skipped, because
+    the copy shares them with the bundle.
     """
     by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
     for name in SCHEMAS:

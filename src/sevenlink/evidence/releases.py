@@ -38,7 +38,8 @@ def write_release(
 
     `bundles` maps the names of suites to their bundles, and `without_content` names the suites of which only the
     redacted copy is written. The statement lists the keys that the release trusted, so a reader needs only the key that
-    signed the statement.
+    signed the statement. `out` is the folder to write, and `report` is the release's HTML page. The sign-offs are
+    copied from `store`.
     """
     from sevenlink.evidence.keys import public_pem
 

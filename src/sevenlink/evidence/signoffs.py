@@ -68,7 +68,11 @@ def as_stated(text: str) -> str:
 
 
 def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, str], sign_key: str | None) -> None:
-    """Store a sign-off for a run. `given` says who signs off and why."""
+    """Store a sign-off for a run. `given` says who signs off and why.
+
+    `given` has the keys `by` and `reason`. The sign-off names the run's bundle by its digest, and lists the decisions
+    that did not pass. It is signed if `sign_key` is given.
+    """
     unmet = [each for each in summary.decisions if each.state != State.PASS]
     facts = {"run_id": summary.run_id, "suite": summary.suite, **given, "at": timestamp(time.time())}
     about = [each.model_dump(mode="json", include={"rule", "slice", "state", "reason"}) for each in unmet]
@@ -82,7 +86,9 @@ def read(
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Return a run's valid sign-offs, oldest first, and a note about each sign-off that no `trusted` key signed.
 
-    Raises if a sign-off is damaged or belongs to another bundle, or if there are sign-offs and none is trusted.
+    Raises if a sign-off is damaged or belongs to another bundle, or if there are sign-offs and none is trusted. Without
+    `trusted` keys, every undamaged sign-off is valid, signed or not. `bundle_sha256` is the digest of the run's bundle,
+    which each sign-off must name.
     """
     folder, found, refused = f"{FOLDER}/{summary.run_id}", [], []
     names = store.names(folder)
@@ -129,7 +135,8 @@ def signed_off(store: Store, summary: Summary, bundle: Bundle, keys: Keys = ()) 
     """Return the summary with the run's stored sign-offs, which turn its action into ALLOW and its exit code into 0.
 
     The rules' decisions do not change, and an incomplete run is returned as it is. With `keys`, or in a store that has
-    keys, only the sign-offs that one of the keys signed count, and the others add warnings.
+    keys, only the sign-offs that one of the keys signed count, and the others add warnings. If a sign-off changes the
+    action, the headline says what was overridden, and the advice to ask a person is dropped.
     """
     if summary.status != Status.COMPLETE:
         return summary

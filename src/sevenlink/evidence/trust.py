@@ -40,7 +40,8 @@ def open_bundle(store: Store, entry: register.Entry) -> Bundle:
     """Open a finished run's bundle, or its redacted copy if the content was removed.
 
     Raises if the bundle has expired, or is not the one that the run recorded. If the store was opened with trusted
-    keys, this raises Untrusted unless one of those keys signed the run.
+    keys, this raises Untrusted unless one of those keys signed the run. That key is noted as one on which this command
+    relied.
     """
     record = register.read(store, entry)
     if record.get("removed") == "expired":
@@ -59,7 +60,7 @@ def _signer(store: Store, entry: register.Entry, record: dict[str, Any], bundle:
 
     Untrusted is also raised if the bundle's files, or the run's record in the register (the store's list of runs),
     differ from what was signed. The register is not signed, so a copy of an old run could otherwise pass for a new run,
-    or for a run of another release.
+    or for a run of another release. `record` is that record, and `entry` is the run's entry in the register.
     """
     assert store.trust
     try:
@@ -98,7 +99,8 @@ def trusting(store: Store, sign_key: str | None, trust: Sequence[str] | None = N
 
     `sign_key` defaults to SEVENLINK_SIGN_KEY. `trust` lists the public keys that are trusted besides that key, and
     defaults to SEVENLINK_TRUST. The store itself is returned if it signs already, or if there is no signing key. Giving
-    `trust` without a signing key raises ConfigError.
+    `trust` without a signing key raises ConfigError. Bundles, baselines and sign-offs stay visible in the view, and
+    their readers check them against the keys.
     """
     if store.trust and store.trust.own_id:
         return store
@@ -126,7 +128,8 @@ def _from_environment() -> list[str]:
 def requiring(store: Store, public_keys: Sequence[str] | None) -> Store:
     """Return a view of the store that shows only what one of `public_keys` signed.
 
-    Commands use this for --public-key. If no key is given, the store itself is returned.
+    Commands use this for --public-key. If no key is given, the store itself is returned. Bundles, baselines and
+    sign-offs stay visible, and their readers check them against these keys.
     """
     if not public_keys:
         return store

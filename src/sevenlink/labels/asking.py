@@ -45,6 +45,7 @@ def verdict_fields(criterion: Criterion, passed: float, score: float) -> Label:
     """Return the fields `verdict` and `verdict_score`, in which a row of a validation holds the judge's verdict.
 
     Both are None if `passed` is NaN, which means no verdict. `verdict_score` is set only for a pairwise criterion.
+    `passed` is otherwise 1 or 0, and `score` is the judge's score of the output.
     """
     if np.isnan(passed):
         return {"verdict": None, "verdict_score": None}
@@ -54,7 +55,8 @@ def verdict_fields(criterion: Criterion, passed: float, score: float) -> Label:
 def batch_of(caller: Caller, criterion: Criterion, stage: Stage, labels: Sequence[Label]) -> Batch:
     """Build the batch of calls that asks a judge about each of these labelled outputs.
 
-    A label whose stored output has been removed, for example by `expire`, gets no call, and so no verdict.
+    A label whose stored output has been removed, for example by `expire`, gets no call, and so no verdict. `stage` is
+    the judge, set up for scoring. No call is made yet.
     """
     jobs = (None if label["output"] is None else tuple(label[part] for part in PARTS) for label in labels)
     return Batch(caller, "measure", criterion.name, stage, jobs)
@@ -93,7 +95,8 @@ def _require_same(judged: Judged, judge: Evaluator, stage: Stage, why: str) -> N
     """Raise an error if a stored run's judge has changed since that run.
 
     It has changed if its settings, its code or a file that it has read so far differs from what the run recorded. A
-    copy of the judge with an edited rubric is not checked.
+    copy of the judge with an edited rubric is not checked. `stage` is `judge` set up for scoring, and `why` is appended
+    to the error's message.
     """
     facts = judged.measure_facts() if stage.code else {}
     then: dict[str, str] = facts["read"][judge.criterion] if facts else {}
@@ -142,7 +145,12 @@ def judge_labels(judged: Judged, judge: Evaluator, state: RunState, labels: list
 
 
 def with_recorded_verdicts(judged: Judged, labels: dict[str, Label]) -> Iterator[Label]:
-    """Yield the labels of this run's outputs, each with the verdict that the run recorded."""
+    """Yield the labels of this run's outputs, each with the verdict that the run recorded.
+
+    `labels` maps the content digests of outputs to their labels. Labels of other outputs are left out, and a label
+    comes once for each output that has its digest. Each also gets the run's case id, the judge's reason and the models'
+    names.
+    """
     series = judged.scores.series(judged.criterion.name)
     verdicts, scores = series.passed.ravel(), series.values.ravel()
     reasons = judged.scores.measured(judged.criterion, "reason")["reason"]
@@ -198,6 +206,9 @@ def _lapse(job: Job, checks: Checks, validated: float, first: float, last: float
     `validated` is when the judge was validated, and `first` and `last` are the times of the run's oldest and newest
     verdicts. The code is "changed" if the change was found after the validation, and "judged_before_change" if the
     validation is newer than the change but some verdict is older. The result is None if no known change lies between.
+
+    It is also None in place of "changed" if a stored run is decided again, and its verdicts are no newer than the
+    validation or than the last check that found the judge unchanged.
     """
     if validated > checks.changed:
         return "judged_before_change" if first < checks.changed else None
@@ -207,7 +218,8 @@ def _lapse(job: Job, checks: Checks, validated: float, first: float, last: float
 def _is_another_model(job: Job, criterion: Criterion) -> bool:
     """Return whether a judge's verdicts in this run came from another model than those in its validation.
 
-    The models are told apart by the names that the provider gave in its replies.
+    The models are told apart by the names that the provider gave in its replies. The result is False if the run or the
+    validation names no model.
     """
     named = job.nodes["measure"].facts.get("models", {}).get(criterion.name, [])
     pairs = validated_labels(job.store, job.name, criterion) if named else []
@@ -259,7 +271,7 @@ def _ask(job: Job, criterion: Criterion, caller: Caller, labels: list[Label]) ->
     """Ask a judge again about these labelled outputs, and return its verdicts as numbers, with NaN for no verdict.
 
     The answers are cached under a separate key, so that no run takes them for its scores. If the calls would exceed the
-    quota, none is made and a warning is given.
+    quota, none is made and a warning is given. Every verdict is then NaN.
     """
     stage, calls = job.scorers[criterion.name], caller.state.calls
     apart = replace(stage, paid=True, parts=stage.parts | {"purpose": "check"})

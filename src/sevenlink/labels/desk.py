@@ -80,7 +80,10 @@ class Desk:
         return self._outputs[number - 1]
 
     def item(self, number: int) -> dict[str, Any]:
-        """Return the case id of the sample's output with this number, and the texts that the judge was shown."""
+        """Return the case id of the sample's output with this number, and the texts that the judge was shown.
+
+        The texts are parsed from JSON, and keyed by names such as "input" and "output".
+        """
         output = self._output(number)
         return {"case_id": output.case_id, **{part: loads(text) for part, text in output.shown.items()}}
 
@@ -146,7 +149,8 @@ class Desk:
     def give(self, number: int, label: str | None, note: str | None = None, by: Person = None) -> None:
         """Store a person's label of an output, given as text such as "pass".
 
-        If `label` is None, withdraw their label.
+        If `label` is None, withdraw their label. The change is remembered for `undo`. Nothing is stored if the label
+        and the note are the same as before.
         """
         before, said = self.said(number, by), None if label is None else Said(label, note)
         if said != before:
@@ -244,7 +248,8 @@ def _agreement(judged: Judged, labelled: list[tuple[Answers, Output]]) -> dict[s
     """Measure how often people agree with each other, and how often the judge agrees with them.
 
     Only outputs that several people labelled are used. Return their number as `labelled_twice`, and both rates with
-    their intervals as `agreement`, which is None if there are no such outputs.
+    their intervals as `agreement`, which is None if there are no such outputs. `labelled` pairs all that people have
+    said of an output with that output.
     """
     shared = [(answers, output) for answers, output in labelled if len(answers.by_person) > 1]
     if not shared:

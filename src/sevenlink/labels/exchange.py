@@ -50,7 +50,8 @@ def _shared_out(judged: Judged, by: str) -> tuple[list[str], set[str]]:
     """Return the outputs that need a second opinion from the person `by`, and the outputs that are taken by others.
 
     An output is taken if it is in a sample that was exported for another person and is not fully labelled yet. All
-    outputs are given as content digests.
+    outputs are given as content digests. That person counts as having labelled it already, so it can need a second
+    opinion before their file comes back.
     """
     people = {content: set(answers.by_person) for content, answers in judged.labels.answers().items()}
     samples = [sample for sample in judged.labels.samples() if sample["run_id"] == judged.run_id]
@@ -97,6 +98,7 @@ def import_labels(
     """Store the labels in a file as those of one person, and return a report. If a row has a problem, none is stored.
 
     With `settles`, the file's labels settle disagreements: they replace what people have said of these outputs so far.
+    Rows with a blank label are skipped, but a file without any label is an error. `options` go to the table reader.
     """
     every, grades, warnings = sheet.read(path, options, judged.criterion)
     rows = [row for row in every if row.label is not None]
@@ -164,8 +166,10 @@ def _check_ids_alone(
 ) -> None:
     """Raise ConfigError if a label file that has case ids but no outputs seems to be about another run.
 
-    That is so if its cases come from a sample in which one of them had another output, or if it passes a case that was
-    passed before with another output. `labels` are the file's labels, and `before` are those that are stored already.
+    Only cases whose output in this run was neither drawn nor labelled before raise doubt. The file is refused if all
+    its cases are in one of the `samples`, where such a case has another output that still needs a label. It is also
+    refused if it labels such a case as a pass, and another output of that case was labelled so before. `labels` are the
+    file's labels, and `before` are those that are stored already.
     """
     ids = {label["case_id"] for label in labels.values()}
     new = {label["case_id"] for content, label in labels.items() if content not in before and not label["drawn"]}
@@ -241,7 +245,8 @@ class _OutputFinder:
     def find(self, row: sheet.Row) -> dict[str, Output]:
         """Return the outputs that match a row, keyed by content digest, or raise LookupError.
 
-        Several match only if they differ in something that a cell cannot show, such as outer spaces.
+        Several match only if they differ in something that a cell cannot show, such as outer spaces. If the file has no
+        column of outputs, several matches raise LookupError too.
         """
         text, case = tuple(row.shown.values()), f"the case {clip(row.case_id, 60)!r}"
         named = self._by_id.get(_unpadded(row.case_id), [])

@@ -83,10 +83,11 @@ def declared_judge(suite: Any, criterion: str) -> Evaluator | None:
 
 
 def outputs_of(judge: Evaluator | None, criterion: Criterion, records: Records, statuses: Any) -> Iterator[Output]:
-    """Yield every output that is eligible for this criterion, whether or not the judge gave a verdict on it.
+    """Yield every output that people can label for this criterion, whether or not the judge gave a verdict on it.
 
-    `judge` is None for an imported run. `statuses` is an Arrow column with the status of each output's score for this
-    criterion.
+    Outputs that the criterion excludes are skipped, and so are those that leave the judge nothing to read, as when the
+    system failed. `judge` is None for an imported run, whose null outputs are skipped unless all of them are null.
+    `statuses` is an Arrow column with the status of each output's score for this criterion.
     """
     replicates = len(records["observe"]) // len(records["cases"])
     cases = chain.from_iterable(repeat(case, replicates) for case in records["cases"].rows("case_id", "group_id"))
@@ -240,8 +241,8 @@ def members_of(samples: Iterable[dict[str, Any]], labelled: Collection[str]) -> 
     """Return the digests of all outputs, labelled or not, in those samples that people have started to label.
 
     `labelled` has the digests of the labelled outputs, and all `samples` must have been drawn from the same outputs. A
-    sample is left out as abandoned if all its labels also belong to samples that are more complete. A sample that
-    needed no new label is always included.
+    sample is left out as abandoned if every label given for it also belongs to an included sample that has no more
+    outputs left to label. A sample that needed no new label is always included.
     """
     members: set[str] = set()
     for sample in sorted(samples, key=lambda each: sum(content not in labelled for content in each["members"])):

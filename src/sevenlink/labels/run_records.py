@@ -73,6 +73,8 @@ def judge_records(job: Job, records: Records, caller: Caller | None = None) -> d
     verdicts in each order of a pair. `new_outputs` lists the outputs that differ from the baseline's, and `lapsed` the
     judges that may have changed. With a `caller`, a judge that is due for a check is asked again. The result maps the
     names to the records. With `scope: suite`, it can also hold `baseline_labelled`.
+
+    A run that makes calls gets no `sample` at an interim analysis of only some of its cases.
     """
     rows = [
         row
@@ -87,10 +89,10 @@ def judge_records(job: Job, records: Records, caller: Caller | None = None) -> d
 
 
 def _is_contradicted(job: Job, criterion: Criterion, records: Records) -> bool:
-    """Return whether a judge's errors on outputs labelled after its validation clearly differ from those within it.
+    """Return whether a judge's error rates on labels given after its validation clearly differ from the validation's.
 
-    The judge's verdicts on those outputs are read from the bundles of their runs. Labels of this run's own outputs are
-    left out, because the decide link checks those.
+    The judge's verdicts on the later labels are read from the bundles of their runs. Labels of this run's own outputs
+    are left out, because the decide link checks those. The result is False for a judge that has no validation.
     """
     labels = Labels(job.store, slug(job.name), criterion)
     validated = validated_at(job.store, job.name, criterion)
@@ -130,6 +132,7 @@ def differs_from(bundle: Bundle, job: Job) -> bool:
     """Return whether the labels or judges' validations that `job` would use differ from those in the run's bundle.
 
     The result is False if the bundle has a validation and the store has none, as when only the bundle was copied here.
+    A judge that has lapsed since, because it may have changed, counts as a difference too.
     """
     now = job.given.records() | labelled_record(job, job.records) | judge_records(job, job.records)
     if bundle.has("validation") and "validation" not in now:  # a decision stands where only its bundle was copied
@@ -172,7 +175,7 @@ def may_be_overruled(job: Job) -> bool:
 
 
 def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
-    """Build the `new_outputs` record, which lists the judged outputs that differ from the baseline's for their case.
+    """Build the `new_outputs` record, which lists the judged outputs that are unlike all the baseline's of their case.
 
     The result maps the name to the record, or is `{}` if there are no earlier outputs or only pairwise judges. When a
     stored run is decided again, its stored record is reused, because its bundle keeps too few of the baseline's outputs
@@ -221,7 +224,8 @@ def _sample(job: Job, criterion: Criterion, records: Records) -> Iterator[dict[s
     """Yield the rows of the `sample` record: for each output, whether it was drawn for labelling, and its label.
 
     Nothing is yielded if no labelled sample fits this run. A drawn sample is used only once `judges validate` has been
-    run after the draw. If every output has a label, all outputs serve as the sample without that step.
+    run after the draw. If every output has a label, all outputs serve as the sample without that step. A pair of
+    identical outputs needs no person's label, and gets that of a tie.
     """
     labels, since = Labels(job.store, slug(job.name), criterion), validated_at(job.store, job.name, criterion)
     given = labels.current()

@@ -67,7 +67,11 @@ class Grades(NamedTuple):
         return "pass or fail" + (", or a grade from {:g} to {:g}".format(*scale) if scale else "")
 
     def read(self, text: str) -> Said:
-        """Parse one label as a person wrote it. Raise ValueError, with advice, if it is not valid."""
+        """Parse one label as a person wrote it. Raise ValueError, with advice, if it is not valid.
+
+        The result is True or False for pass or fail, or the grade as a number. For a pair it is 1 for A, 0 for B and
+        0.5 for a tie.
+        """
         word, scale = normal(text), self.criterion.range
         if self.criterion.is_pairwise:
             if word in _FOR_A:
@@ -157,7 +161,8 @@ def cells(output: Output) -> dict[str, str]:
 def write(path: Path, outputs: Sequence[Output]) -> None:
     """Write outputs to a CSV file with empty `label` and `note` columns for people to fill in.
 
-    Raises ConfigError if `path` exists, unless it is an exported label file in which nobody has written yet.
+    Raises ConfigError if `path` does not end in .csv or cannot be written. It also raises if `path` exists, unless it
+    is an exported label file in which nobody has written yet.
     """
     if path.suffix.lower() != ".csv":
         raise ConfigError("bad_name", f"{path}: a label file is written as CSV, so give it a name that ends in .csv")

@@ -157,7 +157,7 @@ def _marked_as_drawn(judged: Judged, rows: list[Label], open_run: Callable[[str]
     """Return the labels, with `drawn` set on each one that can count as part of a random sample.
 
     A label that was given outside a sample counts if its output came up in a later sample, or if every output of its
-    run has a label.
+    run has a label. `open_run` opens another run by its id.
     """
     if all(pair["drawn"] for pair in rows):
         return rows
@@ -260,7 +260,8 @@ def try_rubric(
 
     An edited rubric is tried by calling the judge on all labelled outputs, and the report also lists the verdicts that
     the edit corrects and those that it breaks. No validation is stored, but a note of the disagreements shown is, so
-    that a later validation can allow for tuning.
+    that a later validation can allow for tuning. With `this_run_only`, labels of other runs' outputs are left out.
+    Outputs on which people still disagree always are.
     """
     state, criterion, judge = RunState(), judged.criterion, judged.evaluator
     state.listeners.append(progress)

@@ -52,7 +52,10 @@ _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
 
 def refuse_ambiguous(case_id: str, runs: Iterable[StoredRun]) -> None:
-    """Raise ConfigError if several suites have a case with this id, and no input of it is common to them all."""
+    """Raise ConfigError if this id names different cases in different suites of `runs`.
+
+    The cases count as the same if there is one input that the id has had in every suite that uses it.
+    """
     inputs: dict[str, set[str]] = defaultdict(set)
     for run in (run for run in runs if _CASES in run.files):
         with suppress(*_UNREADABLE), run.store.fetch(f"{run.path}/{_CASES}") as file:
@@ -229,10 +232,10 @@ class Erasure:
         self._delete_signed(path)
 
     def _restate_move(self, path: str) -> None:
-        """Store a new copy of the baseline log's entry at `path`, with its author and reason replaced.
+        """Store a new copy of the baseline log's entry at `path`, in the eraser's name and with the reason "(erased)".
 
-        The caller deletes the original, which alone would point the baseline's name back to an earlier run. No copy is
-        stored if it would still hold the text that is being erased.
+        The caller deletes the original. Without the copy, that would point the baseline's name back to an earlier run.
+        No copy is stored if it would still hold the text that is being erased.
         """
         folder, _, name = path.rpartition("/")
         stated, later = self.store.read_json(path), f"{int(name[:17]) + 1:017d}"

@@ -51,8 +51,8 @@ def prune(
 ) -> Pruned:
     """Delete the cache objects written before the time `before` or by the runs `of_runs`, and return the counts.
 
-    An object is kept if its run is in `sparing` or is still running. The newest markers that declare cached calls stale
-    are kept too. With `dry`, the objects are only counted.
+    An object is kept if its run is in `sparing` or is still running. Each system's newest marker that declares cached
+    calls stale is kept too. `before` is in seconds since 1970. With `dry`, the objects are only counted.
     """
     sizes = store.sizes("cache") if store.exists else {}
     spared = _running_ids(store) | sparing  # after the listing, so that every listed object's run is in the register
@@ -99,7 +99,8 @@ def expire(
     def plan(run: StoredRun) -> Removal | str | None:
         """Return the planned removal of one run, or None if there is nothing to do.
 
-        If the run is old but has to be kept, return the reason as text.
+        If the run is old but has to be kept, return the reason as text. For a run that is too new to expire, only what
+        remains of an earlier removal is planned.
         """
         if run.started >= before or not (run.files or run.tombstones) or run.is_running():
             return _remaining_work(run, order, sign_tombstones=sign_tombstones)
@@ -148,7 +149,8 @@ def _remaining_work(run: StoredRun, order: Order, *, sign_tombstones: bool) -> R
 def needed_by_baselines(store: Store) -> dict[str, str]:
     """Map the id of each run that must be kept because it serves as a baseline to a phrase that says why.
 
-    These are the runs that baseline names point to, and those that a suite's last run used or its next run may use.
+    These are the runs that baseline names point to, and those that a suite's last run was compared with or its next run
+    may be compared with. The latter can include the last run itself, for `baseline: latest`.
     """
     needed: dict[str, str] = {}
     entries = list(register.entries(store, kinds=None))

@@ -129,10 +129,11 @@ class Removal(NamedTuple):
 
 
 def plan_removal(run: StoredRun, removed: Removed, order: Order, *, anew: bool = False) -> Removal | None:
-    """Plan the removal of a run's whole bundle ("expired") or its content ("withheld"), or return None if it is done.
+    """Plan the removal of a run's whole bundle or only of its content, or return None if that was done already.
 
-    A bundle without an intact redacted copy is removed whole, whichever `removed` asks for. With `anew`, a new record
-    of the removal (a tombstone) is planned even if an earlier one says the same.
+    `removed` is "expired" for the whole bundle and "withheld" for the content. A bundle without an intact redacted copy
+    is removed whole, whichever it asks for. With `anew`, a new record of the removal (a tombstone) is planned even if
+    an earlier one says the same.
     """
     earlier, record = run.tombstone(), run.record()
     kept = run.redacted_files() if removed == "withheld" and not (earlier and earlier.removed == "expired") else None
@@ -160,7 +161,8 @@ def _tombstone(run: StoredRun, removed: Removed, order: Order, earlier: Tombston
 def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
     """Return what the record of a run's removal must keep of the suite's history, and whether the bundle is intact.
 
-    Without an intact bundle, the history holds only what the register or the folder's name tells.
+    `record` is the run's record in the register, with which an intact bundle must agree. Without an intact bundle, the
+    history holds only what the register or the folder's name tells.
     """
     with suppress(*_UNREADABLE):
         bundle = bundle_at(run.store, run.path)
@@ -179,7 +181,7 @@ def record_without_content(record: dict[str, Any]) -> dict[str, Any]:
     """Return a run's register record without case content, comparisons, metrics of slices or names of slices.
 
     This is stored in place of the record. Deleting the record would make `latest` and `last-allowed` silently mean an
-    older run.
+    older run. Of the fields beside the summary, only those in `_CARRIED` stay.
     """
     summary = stored_summary(record["summary"])
     summary["metrics"] = [each | {"note": None} for each in summary["metrics"] if each["slice"] is None]
@@ -273,7 +275,8 @@ class LabelFiles:
     def replace(self, path: str, table: Any) -> None:
         """Replace a file of labels or validations by one with the rows of `table`, or delete it if there are no rows.
 
-        The new file's name keeps the old time stamp, so that later labels still override these.
+        The new file's name keeps the old time stamp, so that later labels still override these. It is signed if the old
+        file was, so the caller must ask `obstacle` first.
         """
         if table:
             rest, writer = Record(BytesIO(to_parquet(table))), self._signing if path in self._seals else self._store

@@ -38,7 +38,10 @@ def folded(text: str) -> str:
 
 
 def readings(text: str) -> Iterator[str]:
-    """Yield the text, and each form that it takes when JSON, Python, HTML and URL escapes are undone in any order."""
+    """Yield the text, and each form that it takes when JSON, Python, HTML and URL escapes are undone in any order.
+
+    Up to `_LAYERS` layers of escapes are undone.
+    """
     yield text
     seen, layer = {text}, {text}
     for _ in range(_LAYERS):
@@ -70,7 +73,8 @@ def _unescaped(escape: re.Match[str]) -> str:
 def _number_pattern(text: str) -> re.Pattern[str] | None:
     """Return a pattern that finds the number in `text` however its digits are grouped, or None for under six digits.
 
-    A telephone number is also found without its country code or its leading zero.
+    A telephone number is also found without its country code or its leading zero. Any letters in `text` must match too,
+    and a match within a longer number or a digest does not count.
     """
     if sum(map(str.isdecimal, text)) < _FEWEST_DIGITS:
         return None

@@ -151,7 +151,7 @@ class Bag:
     def check(self) -> None:
         """Raise EvidenceError if a file differs from the manifests, is missing, or is not listed in them.
 
-        The harmless unlisted files that `other_tag_files` returns are ignored.
+        Harmless unlisted files outside `data/`, such as `.DS_Store`, are ignored (see `other_tag_files`).
         """
         for name in sorted({*self.digests, *self.sizes}.difference(self.other_tag_files())):
             self.file(name)

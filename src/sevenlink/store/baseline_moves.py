@@ -61,8 +61,9 @@ def suite_of(store: Store, move: Move, suites: Mapping[str, str]) -> str | None:
 def named_run(store: Store, name: str, suite: str | None, suites: Mapping[str, str]) -> str | None:
     """Return the id of the run that the baseline `name` points to in `suite`, or None if the name is unknown.
 
-    Raises ConfigError if only other suites have that baseline, or if `suite` is None and several suites have it.
-    `suites` maps run ids to the slugs of their suites.
+    Raises ConfigError if only other suites have that baseline. If `suite` is None and several suites have it, this
+    raises too, unless the newest move of each is of format 1, which names no suite: then the newest of them wins. A
+    move whose suite is unknown counts for any suite. `suites` maps run ids to the slugs of their suites.
     """
     current: dict[str | None, Move] = {suite_of(store, move, suites): move for move in moves(store, name)}
     if not current:

@@ -55,7 +55,8 @@ class Question:
     ) -> "Question":
         """Build the description of a release from a command's options.
 
-        The commit is looked up in the git checkout of the working directory, if there is one.
+        The commit is looked up in the git checkout of the working directory, if there is one. `system_config` has the
+        values of `--set`. With `needs_rules`, a run without rules does not count for the release.
         """
         commit = head(Path()) if version is None else commit_named(Path(), version)
         return cls(version, commit, override_digests(system_config), variant, needs_rules)
@@ -63,8 +64,9 @@ class Question:
     def is_about(self, facts: Facts) -> bool:
         """Return whether the run or attempt described by `facts` had the system version that this question asks about.
 
-        A commit hash may be abbreviated, and may match the run's commit in place of its version. If the question has no
-        version, every run matches. The run may still not count for the release: `objection` checks that.
+        A commit hash may be abbreviated, and may match the run's commit in place of its version, unless that version is
+        a label or another hash. If the question has no version, every run matches. The run may still not count for the
+        release: `objection` checks that.
         """
         theirs = facts.get("system_version") or ""
         if self.version is None or theirs == self.version:
@@ -82,7 +84,9 @@ class Question:
     def objection(self, facts: Facts) -> str | None:
         """Return why a run of the right version does not count for this release, or None if it counts.
 
-        The run may have had another commit, uncommitted changes, other `--set` values or no rules.
+        `facts` is the run's summary. The run may have had another commit, other `--set` values or no rules, each of
+        which counts against it only if this question cares about it. Uncommitted changes count against it only if the
+        question's version stands for a commit.
         """
         commit = facts.get("commit")
         if self.commit and commit and commit != self.commit and not self.commit_may_differ:
@@ -173,7 +177,8 @@ class _Search:
     def is_lacking(self) -> bool:
         """Return whether the suite has rules and ran the version in question, but none of those runs counts.
 
-        Runs that differ in their `--set` values are ignored. This is valid only after `answer` was called.
+        Runs that are passed over for their `--set` values are ignored, and the result is always False for `latest`.
+        This is valid only after `answer` was called.
         """
         tried = (facts for facts, why in self.passed_over if facts.get("decisions") and _OTHER_SETTINGS not in why)
         return self.question.version is not None and not self.stamp and any(tried)
@@ -226,7 +231,8 @@ class _Search:
     def nothing(self, suite: str | None) -> Answer:
         """Return an `Answer` whose error says that the release has no run.
 
-        The message also says why a run of that version did not count, and which other versions the store has.
+        The message also says why a run of that version did not count, and which other versions the store has. `suite`
+        is the suite's name for the message, or None if the question is about all suites.
         """
         question, scope = self.question, "" if suite is None else f" of {suite!r}"
         asked = f"with the system version {question.version!r}" if question.version else "that `latest` can mean here"
@@ -335,5 +341,8 @@ def with_any_settings(question: Question) -> Question:
 
 
 def newest_per_suite(store: Store, variant: str | None = None) -> dict[str, Entry]:
-    """Return each suite's newest run, by the suite's slug."""
+    """Return each suite's newest run, by the suite's slug.
+
+    Only runs and imports of this `variant` count, or those without one if it is None. A run may be unfinished.
+    """
     return {entry.suite: entry for entry in reversed(register.entries(store, variant=variant))}

@@ -114,7 +114,8 @@ class Answers:
         """Combine people's labels of this output into one row, with their notes joined and their grades averaged.
 
         The row's `label` is None if every label was withdrawn, or if people disagree. Only in the second case is its
-        `is_unsettled` true.
+        `is_unsettled` true. Only the labels in `counted` are used, so a settled disagreement has the label that settled
+        it.
         """
         counted = self.counted
         is_unsettled = len({self.side(row) for row in counted}) > 1
@@ -252,7 +253,8 @@ def load_validation(
 ) -> Record | None:
     """Return one record with the newest validation of each judge among `criteria`, or None if no judge has one.
 
-    A validation pairs people's labels with the judge's verdicts. The labels are brought up to date.
+    A validation pairs people's labels with the judge's verdicts. The labels are brought up to date. `warn` is called if
+    they were changed or added to since the validation.
     """
     pairs = [pair for each in criteria if each.judge for pair in validated_labels(store, suite, each, warn)]
     return validation_record(pairs) if pairs else None
@@ -265,7 +267,8 @@ def validated_labels(
 
     The list is empty if the judge has no validation. The verdicts are those of the validation, but the labels are the
     current ones: withdrawn labels are dropped, and a row on which people disagree becomes a worst case for the judge.
-    `warn` is called if labels were changed or added since the validation.
+    `warn` is called if labels were changed or added since the validation. If the suite has no validation of its own,
+    another suite's of the same judge may be used. Its labels then do not count as a random sample (`drawn` is false).
     """
     file = _newest(store, suite, criterion)
     if file is None:
@@ -367,7 +370,8 @@ def save_shown(
 ) -> None:
     """Record that a rubric was tried on these labels, and which of them the user was shown as disagreements.
 
-    A rubric that is written afterwards may be tuned to those outputs, so its validation must allow for that.
+    A rubric that is written afterwards may be tuned to those outputs, so its validation must allow for that. `labels`
+    and `disagreements` are the content digests of the labelled outputs.
     """
     shown = {"labels": sorted(labels), "disagreements": sorted(disagreements)}
     store.write_json(f"{_shown_folder(suite, criterion)}/{digest(rubric)[:32]}.{digest(shown)[:32]}.json", shown)

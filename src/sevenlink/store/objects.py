@@ -209,7 +209,8 @@ class Store(Folder):
             )
 
     def discarding(self) -> Self:
-        """Return a view of this store that reads as it does, and writes nothing."""
+        """Return a view of this store that reads as it does, and silently drops what is written. Deleting still works.
+        """
         view = copy(self)
         view.discards = True
         return view

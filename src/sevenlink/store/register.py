@@ -62,7 +62,7 @@ def entries(
     """Return the registered runs of `suite` (or of all suites) that have these `kinds` and `variant`, newest first.
 
     Unfinished runs are included. Without `variant`, only runs that have none are listed. With `kinds=None`, all kinds
-    and variants are listed.
+    and variants are listed. `variant` is then ignored. By default the kinds are "run" and "import".
     """
     found: dict[Entry, Entry] = {}
     for match in filter(None, map(_NAME.fullmatch, store.names("runs"))):
@@ -108,7 +108,7 @@ def find(store: Store, reference: str, suite: str | None = None, variant: str | 
     """Find a run by its id, a unique prefix of the id, a baseline's name, `latest` or `latest~N`.
 
     `suite` applies to baseline names and `latest`, and `variant` to `latest` alone. Raises if no run matches, or if
-    several do.
+    several do. `latest` is the newest run or import, finished or not, and `latest~N` is the one N places before it.
     """
     if latest := LATEST.fullmatch(reference):
         known = entries(store, suite, variant=variant)
@@ -154,7 +154,10 @@ def read(store: Store, entry: Entry) -> dict[str, Any]:
 
 
 def previous(store: Store, suite: str, variant: str | None = None) -> dict[str, Any]:
-    """Return the record of the suite's last finished run, or `{}` if there is none or it is unreadable."""
+    """Return the record of the suite's last finished run, or `{}` if there is none or it is unreadable.
+
+    Only runs and imports of this `variant` count, or those without one if it is None.
+    """
     with suppress(EvidenceError, FileNotFoundError):
         return next((read(store, entry) for entry in entries(store, suite, variant=variant) if entry.finished), {})
     return {}

@@ -99,8 +99,9 @@ def audit(
 def _counts_for_release(question: Question, checked: Checked) -> bool:
     """Return whether a run of the right version counts as evidence for the release that the audit was asked about.
 
-    It does not if it was made only as a baseline, is of another commit, or had uncommitted changes. Its `--set` values
-    do not matter, since an audit has no such option. Whether it had rules is checked later, by `Audit.decisions`.
+    It does not if it was made only as a baseline, is of another commit, or had uncommitted changes. `question`
+    describes that release. The run's `--set` values do not matter, since an audit has no such option. Whether it had
+    rules is checked later, by `Audit.decisions`.
     """
     is_baseline = checked.row.kind == register.BASELINE
     return not is_baseline and not with_any_settings(replace(question, variant=checked.variant)).objection(
@@ -139,7 +140,10 @@ def verify(
 
 
 def _run_named(target: str, store_url: str | None) -> tuple[Store, register.Entry] | None:
-    """Return the store and the run that `target` names, or None if `target` is the path or URL of a bundle."""
+    """Return the store and the run that `target` names, or None if `target` is the path or URL of a bundle.
+
+    If it is neither a run nor looks like a path, the ConfigError of the search for the run is raised.
+    """
     if "://" in target or os.path.exists(os.path.join(target, TAG_MANIFEST)):
         return None
     try:
@@ -204,9 +208,10 @@ def _items(store: Store, suite: str | None, folders: list[str], around: Surround
 
 
 def with_inputs(release: list[Checked], every: list[Checked]) -> list[Checked]:
-    """Return a release's runs together with the runs that they were made from or compared with.
+    """Return a release's runs together with the runs that they were made from (parents) or compared with (baselines).
 
-    The runs keep the order that they have in `every`.
+    `release` has the release's runs, and `every` has all audited runs, whose order the result keeps. The parent and the
+    baseline of a parent are added in turn, but those of a baseline are not.
     """
     by_id = {each.row.run_id: each for each in every}
     wanted = {each.row.run_id for each in release}
@@ -253,8 +258,8 @@ def _signed_by_other_keys(signers: list[str], key_ids: Set[str]) -> str | None:
 def _unsigned_inputs(run: Attempt, signed: Set[str | None], has_validation: bool) -> str | None:
     """Describe the possibly unsigned inputs that a run of format 1 or 2 used, or return None if it used none.
 
-    They are outputs reused from runs whose ids are not in `signed`, or else any validation of a judge. The releases
-    that wrote those formats did not check who had written a run's inputs.
+    They are outputs reused from runs whose ids are not in `signed`, or else, if the run `has_validation`, its judges'
+    validation. The releases that wrote those formats did not check who had written a run's inputs.
     """
     makers = ", ".join(name for name in run.makers if name not in signed)
     if makers:
@@ -308,7 +313,8 @@ def gaps(histories: list[History], ignored: list[Verification], holdings: Holdin
     """Return a `Gap` for each run that a later bundle lists as a predecessor, but that was replaced or deleted.
 
     A run that has a tombstone, which records that it was removed on purpose, is no gap. `ignored` are the unsigned
-    comparison runs, which have no history but count as present.
+    comparison runs, which have no history but count as present. A deleted run fails the audit only if an older run of
+    its suite survives, whereas a replaced run always does.
     """
     digests = {each.run.run_id: each.run.bundle_sha256 for each in histories}
     digests |= {str(row.run_id): row.bundle_sha256 for row in ignored}  # so that none can replace a signed run
@@ -334,10 +340,10 @@ def gaps(histories: list[History], ignored: list[Verification], holdings: Holdin
 
 
 def unblockings(histories: list[History], record_of: RecordOf) -> list[Finding]:
-    """Return the findings on runs that let through a system which an earlier run had blocked.
+    """Return the findings on runs that passed after a block, such as by a second try or under a changed gate.
 
     The findings are computed again from the history. Findings that the bundles state are kept too, since the blocked
-    run may have been removed since.
+    run may have been removed since. `record_of(run, name)` returns a record of a run's bundle, or None.
     """
     suites: dict[str, list[Attempt]] = defaultdict(list)
     for each in histories:

@@ -80,7 +80,8 @@ def check_settings(contents: Contents) -> None:
     """Check that a bundle's suite, spec, policy and summary agree on the run's settings.
 
     The policy may differ from the suite's only if the run says that its policy was set after the data was seen. The
-    suite may be absent only if the scores were imported.
+    suite may be absent only if the scores were imported. A COMPLETE run's spec, summary and records must also agree on
+    whether it has a baseline.
     """
     spec, summary, suite = contents.spec, contents.summary, contents.suite
     if suite is None:
@@ -135,7 +136,11 @@ def _check_suite(contents: Contents, suite: StoredSuite) -> None:
 
 
 def check_evaluators(contents: Contents, suite: StoredSuite) -> None:
-    """Check that the measure node used the suite's evaluators, and that the criteria carry their fingerprints."""
+    """Check that the measure node used the suite's evaluators, and that the criteria carry their fingerprints.
+
+    The measure node is the description of the measure link in the bundle's statement. This also raises if an evaluator
+    that can be run again has a version that this release lacks.
+    """
     node = contents.nodes["measure"]
     configs = node.config["evaluators"]
     names = [each.criterion for each in suite.evaluators]
@@ -164,9 +169,11 @@ def _fingerprinted(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_nodes(contents: Contents) -> None:
-    """Check that each node's key follows from its config and inputs.
+    """Check the nodes of a bundle's statement, each of which describes one link of the run, against the records.
 
-    Also check that each record is either an input of the run or the output of exactly one node.
+    Each node's cache key must follow from its config and inputs, and the digests that it states must be those of the
+    records. Each record must be either an input of the run or the output of exactly one node. The summary must have the
+    same fingerprint of the system as the `observe` node.
     """
     digests = {name: record.sha256 for name, record in contents.records.items()}
     diagnosis = contents.summary.kind == "diagnosis"
@@ -190,7 +197,10 @@ def check_nodes(contents: Contents) -> None:
 
 
 def check_summary(contents: Contents) -> None:
-    """Check that the summary agrees with the records and the statement, and claims nothing beyond them."""
+    """Check that the summary agrees with the records and the statement, and claims nothing beyond them.
+
+    The run id in bag-info.txt, the key of the `bundle` link and the trend's last point are checked against it too.
+    """
     summary, predicate, stated = contents.summary, contents.predicate, f"{STATEMENT} has"
     shown = summary.model_dump(mode="json")
     held = {"action": None, "exit_code": EXIT_NO_EVIDENCE, "headline": summary.message}
@@ -256,7 +266,8 @@ def check_rounds(contents: Contents) -> None:
     """Check that a COMPLETE run's summary has the same `scope` as its policy, and as many rounds as its records.
 
     A round runs every case once more. The round after which the run stopped needs no check, because the interval is
-    valid after any round.
+    valid after any round. The rounds in the spec are checked too, with their replicates and their number of cached
+    cases.
     """
     spec, summary, records = contents.spec, contents.summary, contents.records
     contents.same(SUMMARY, "scope", summary.scope, spec.policy.scope, f"{SPEC} has")

@@ -227,7 +227,11 @@ class Contents:
             self.allow(0, "")
 
     def unknown(self, path: str, what: str) -> EvidenceError:
-        """Return the error for a format or version that this release cannot check."""
+        """Return the error for a format or version that this release cannot check.
+
+        `path` is the file in the bundle, and `what` is a phrase that names the unknown thing, such as "version 9 of a
+        link".
+        """
         message = f"Sevenlink {__version__} does not know {what}, so it cannot check this bundle. Use {self.release}."
         return self.bundle.damaged(path, message, "unknown_version")
 

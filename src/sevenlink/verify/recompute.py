@@ -86,9 +86,9 @@ def _taken_as_given(contents: Contents) -> list[str]:
 
 
 def _check_scores(contents: Contents) -> None:
-    """Check a bundle's outputs and scores, resolving fields such as `a.b` as the run's version of `measure` did.
+    """Check a bundle's outputs and scores, reading field paths such as `a.b` as the run's `measure` link did.
 
-    From version 2 of that link on, a key may itself contain a dot.
+    From version 2 of that link on, `a.b` can also name a single key that contains a dot.
     """
     KEYS_MAY_HOLD_DOTS.set(any(node.version > 1 for name, node in contents.nodes.items() if name.endswith("measure")))
     check_scores(contents)

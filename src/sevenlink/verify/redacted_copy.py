@@ -28,7 +28,11 @@ _DOCUMENTS = "the suite with its prompts, the report, and the messages and warni
 
 
 def check_redacted_copy_alone(contents: Contents) -> None:
-    """Check an exported redacted copy, and recompute its metrics and decisions from its scores."""
+    """Check an exported redacted copy, and recompute its metrics and decisions from its scores.
+
+    What the copy withholds, and the values that it still reveals, are noted in `contents`. For a run that decided
+    nothing, nothing is recomputed, and the summary must have no action.
+    """
     consistency.check_tags(contents)
     written = contents.bundle.document("summary")
     for name, value in contents.predicate.run.items():
@@ -67,7 +71,10 @@ def _slice_values(spec: Spec, cases: Record) -> dict[str, list[str]]:
 
 
 def _claims(name: str, record: Record) -> list[dict[str, Any]]:
-    """Return a record's rows without the columns that hold content or wording."""
+    """Return a record's rows without the columns that hold content or wording.
+
+    `name` is the record's name, by which its columns are looked up. Ids are kept.
+    """
     columns = [each for each in (*DECLARED[name].open, *DECLARED[name].ids) if each != "note"]
     return list(record.table(*columns).to_pylist())
 

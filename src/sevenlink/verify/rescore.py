@@ -184,7 +184,7 @@ class _Scorer:
 
         Scores cannot be computed for users' own evaluators, for judges, or for outputs in which a secret was masked. If
         the `stored` score says that the evaluator timed out, that is accepted without trying again. Call this once for
-        each observation, in order.
+        each observation, in order. The result is also None for an output that a stopped run never came to score.
         """
         job = next(self.jobs)
         if self.outcomes[-1] in (CALLED, ABSENT) and (slot.masked or (job and any(MASK in part for part in job[4:]))):
@@ -217,7 +217,8 @@ def check_transcripts(contents: Contents, arm: str) -> None:
     """Check that each observation has a transcript whose counts of turns and tool calls match its messages.
 
     `arm` is the prefix of the records' names: "" for a run, or "control_" or "treatment_" for a diagnosis. Nothing is
-    checked if the bundle has no such record of transcripts.
+    checked if the bundle has no such record of transcripts. The counts of a transcript in which a secret was masked are
+    not checked.
     """
     if (record := contents.records.get(f"{arm}transcript")) is None:
         return
@@ -241,7 +242,11 @@ def check_transcripts(contents: Contents, arm: str) -> None:
 
 
 def check_recorded(contents: Contents) -> None:
-    """If the run's system replays outputs recorded in the dataset, check that the observations equal those."""
+    """If the run's system replays outputs recorded in the dataset, check that the observations equal those.
+
+    Tokens, cost, latency and messages are compared too. Rows without an output and values with a masked secret are
+    skipped.
+    """
     if contents.suite is None or "recorded" not in contents.suite.system or "observe" not in contents.records:
         return
     kind, records = RecordedSystem.model_validate(contents.suite.system["recorded"]), contents.records

@@ -54,7 +54,8 @@ class Surroundings(NamedTuple):
         """List the runs, sign-offs and tombstones of the whole store.
 
         The audit's filters are ignored, because a run's parent may be older than the audited period, and its baseline
-        may belong to another suite.
+        may belong to another suite. `keys` are those trusted to sign bundles. They sign the sign-offs too if there are
+        no `signoff_keys`. Either kind may sign a tombstone, but without `keys` a tombstone needs no signature.
         """
         registered = {entry.id for entry in register.entries(store, kinds=None)}
         signed_off, removers = set(store.names(signoffs.FOLDER)), [*keys, *signoff_keys] if keys else []
@@ -195,7 +196,8 @@ def as_audited(store: Store, item: Item, checked: Checked) -> Checked:
 def _lost_runs(summary: Summary, bundle: Bundle, registered: set[str]) -> list[str]:
     """Return a note for each of the run's parent and baseline runs whose id is not in `registered`, the store's runs.
 
-    This does not fail the check, since it is bound to happen in a store that expires old runs.
+    This does not fail the check, since it is bound to happen in a store that expires old runs. A baseline that was read
+    from a file gets no note.
     """
     baseline_is_file = "baseline_source" in bundle.statement()["predicate"]
     named = {"parent": summary.parent, "baseline": None if baseline_is_file else summary.baseline}

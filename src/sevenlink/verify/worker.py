@@ -49,7 +49,8 @@ class _Allowance:
 def _set_limits() -> list[str]:
     """Limit this process's CPU time and memory.
 
-    Return a note for each limit that the operating system does not support.
+    Return a note for each limit that the operating system does not support. The CPU time counts from this call, so each
+    bundle gets the whole of it.
     """
     if sys.platform == "win32":
         return ["The limits on memory and CPU time were off during this check: Windows has none."]
