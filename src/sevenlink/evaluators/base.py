@@ -52,7 +52,8 @@ def is_blank(value: Any) -> bool:
 def is_written_list(value: Any) -> bool:
     """Return whether a value is text that looks like a list of quoted items, such as ["a", "b"].
 
-    Text with unquoted items, such as [1] or [draft], does not count, because the brackets may belong to the answer.
+    Text with unquoted items, such as [1] or [draft], does not count, because the brackets may belong to the answer. An
+    empty list, [], does count.
     """
     return isinstance(value, str) and bool(_STARTS_LIST.match(value)) and value.rstrip().endswith("]")
 
@@ -283,6 +284,7 @@ class Evaluator(Weighting):
 
         They are the output (or its `field`), the expected value, the input and a `rag` system's documents. Each is JSON
         text, and "null" if it is missing. The score is cached under these arguments, so it must depend on no others.
+        The parameter `stages` holds those documents. Every parameter is JSON text too.
         """
         if self.field:
             value, output = _field(output, self.field)
@@ -299,7 +301,10 @@ class Evaluator(Weighting):
         return *job, *further.values()
 
     def describe(self, fingerprint: str) -> Criterion:
-        """Return a `Criterion` with this evaluator's name, range and pass mark, for the steps that analyse scores."""
+        """Return a `Criterion` with this evaluator's name, range and pass mark, for the steps that analyse scores.
+
+        `fingerprint` is the digest that identifies the evaluator's settings and code, and is stored in the result.
+        """
         shared = {name: getattr(self, name) for name in ("type", "pass_at", "where", *Weighting.model_fields)}
         return Criterion(name=self.criterion, range=self.bounds, judge=self.judge, fingerprint=fingerprint, **shared)
 

@@ -62,7 +62,10 @@ class Parameters(NamedTuple):
 def parameters_of(function: Callable[..., Any]) -> Parameters:
     """Work out which value of a case (input, output, expected and so on) each parameter of a scoring function gets.
 
-    Raise ConfigError for a signature with which the values could be mixed up.
+    Parameters are filled by name if all required ones have such names, and `output` or a name in `ONLY_BY_NAME` is
+    among them. Otherwise the leading ones get the input, the output and the expected value by position, as do those of
+    a function with `*args` or without a signature. Raise ConfigError for a signature with which the values could be
+    mixed up.
     """
     try:
         signature = inspect.signature(function)
@@ -143,8 +146,8 @@ class RunsCode(Evaluator):
         """Return a `Stage` that runs `call`, with this evaluator's timeout and conditions for reusing cached scores.
 
         `code` describes the user's code that `call` runs. The stage's fingerprint is made of that code, `depends_on`
-        and the named values in `parts`. Secrets in `config` count only by their digest. Raise ConfigError if a pattern
-        in `inputs.files` matches no file.
+        and the named values in `parts`. `config` has the settings that the code is given, whose secrets count only by
+        their digest. Raise ConfigError if a pattern in `inputs.files` matches no file.
         """
         # This refuses a file pattern that matches nothing.
         project.matching(f"{self.criterion}'s inputs.files", self.inputs.files or ())
@@ -254,7 +257,8 @@ class FunctionEvaluator(RunsCode):
         """Turn what the function returned, a score or a pair of score and reason, into an `Answer`.
 
         The reason is shortened and its secrets are removed. Raise CallError unless the score is True, False or a finite
-        number, within `range` if that is set.
+        number, within `range` if that is set. The start of the reason serves as the reason code. Only True or False,
+        with no `range` set, gives a verdict of pass or fail.
         """
         value, why = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
         value = value.item() if getattr(value, "shape", None) == () else value  # a NumPy scalar

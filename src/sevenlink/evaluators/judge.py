@@ -154,6 +154,7 @@ class Judge(Evaluator, Endpoint):
 
         Each value stands between tags that include `mark`, a digest of those values, so that a value cannot close its
         own tag. `again` is true for the retry after a reply without a verdict, and adds a reminder of how to reply.
+        `args` are the arguments that `reads` returned.
         """
         parts = [f"<{name}-{mark}>\n{as_text(value)}\n</{name}-{mark}>" for name, value in self._material(args).items()]
         if again:
@@ -358,7 +359,8 @@ class GroundednessJudge(Judge):
 def _context(field: str | None, output: str, input_json: str | None, stages: str | None) -> str | None:
     """Join the passages that `find_passages` finds into one text, and return it as JSON, or None if it finds none.
 
-    A passage that has a document id starts with that id in brackets.
+    A passage that has a document id starts with that id in brackets. `field` is the judge's `context_field`. The other
+    parameters are the output, the input and a `rag` system's documents, as JSON.
     """
     found = find_passages(field, output, input_json, stages)
     return None if found is None else dumps("\n\n".join(passage_text(each, with_id=True) for each in found))

@@ -229,7 +229,7 @@ def _as_latex(vulgar: re.Match[str]) -> str:
 
 
 def _is_argument(before: str) -> bool:
-    """Return whether the text `before` ends inside the braces of a LaTeX fraction, root or power."""
+    """Return whether the text `before` ends inside the braces of a LaTeX fraction, root, power or the like."""
     open_braces: list[bool] = []
     follows_argument = False
     for brace in re.finditer(r"(frac|binom|sqrt|overline|bar|dot|[\]^_])?\{|\}", before):
@@ -244,7 +244,8 @@ def _is_argument(before: str) -> bool:
 def _value(text: str, after: str, decimal_comma: bool) -> Fraction:
     """Return the value of a numeral, power or fraction. Raise ValueError or ArithmeticError if it is not one number.
 
-    `after` is the text that follows, which must close the bracket of an exponent such as that in 2^(3).
+    `after` is the text that follows, which must close the bracket of an exponent such as that in 2^(3). `decimal_comma`
+    says that a comma is the decimal mark.
     """
     if len(text) > _LONGEST:
         raise ValueError(text)
@@ -353,7 +354,9 @@ class NumericMatch(Comparing):
     def _answered(self, output: Any) -> Number | None:
         """Return the number that the output gives as its answer, which is its last one, or None if it has no number.
 
-        The result's `value` is None if another number in the output could be the answer.
+        The result's `value` is None if another number in the output could be the answer. That is so if an object or
+        list holds different numbers, or if a text denies its last number, mentions it in passing or states another as
+        the answer.
         """
         if isinstance(output, dict | list) and not self.pattern:
             parts = output.values() if isinstance(output, dict) else output

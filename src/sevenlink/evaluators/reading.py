@@ -58,7 +58,8 @@ def jobs(
 
     For each observation, a code that says whether it is scored or why not, such as CALLED or EXCLUDED, is appended to
     `outcomes`. With `absent_as_null`, an output that lacks the evaluator's field still gets the code ABSENT, but its
-    arguments are yielded as if the field were null.
+    arguments are yielded as if the field were null. The caller passes `outcomes` empty, and `records` are the run's
+    cases, outputs and transcripts.
     """
     size, reads = len(records["observe"]), {"output", "expected", *evaluator.parts_read}
     replicates = size // max(len(records["cases"]), 1)
@@ -138,7 +139,10 @@ def passage_text(item: Any, *, with_id: bool = False) -> str:
 
 
 def required_passages(passages: Any, field: str | None) -> Any:
-    """Return `passages` unchanged. If it is None, raise a CallError that says that `field` was not found."""
+    """Return `passages` unchanged. If it is None, raise a CallError that says that `field` was not found.
+
+    `field` is the evaluator's `context_field`, and serves only for that message.
+    """
     if passages is None:
         raise CallError("no_context", f"neither the output nor the input has {field!r} (context_field)")
     return passages
@@ -167,6 +171,7 @@ def _is_unscorable(evaluator: Evaluator, partial: str | None, expected: str | No
     """Return whether a transcript cannot be scored, because it is incomplete and does not already show a failure.
 
     `partial` is None for a complete transcript, "" for a missing one, and otherwise the incomplete one as JSON.
+    `expected` is the case's expected value as JSON.
     """
     return partial is not None and not (partial and evaluator.surely_fails(partial, expected))
 

@@ -45,8 +45,8 @@ def without_emphasis(text: str) -> str:
 def is_typeset_within(wanted: str, text: str) -> bool:
     """Return whether `text` contains `wanted`, ignoring typography such as curly quotes, emphasis and line breaks.
 
-    The result is False if `wanted` has no letter or digit. A user who forbids a mark, such as a long dash, means
-    exactly that character.
+    The result is False if `wanted` has no letter or digit. That is because a user who forbids a mark, such as a long
+    dash, means exactly that character.
     """
     if not any(character.isalpha() or character.isdecimal() for character in wanted):
         return False

@@ -31,7 +31,8 @@ def _not_understood(labels: Any) -> str | None:
     """Return a message if a case's relevant documents are written in a way that would be misread, or else None.
 
     It reports an object written as text, a grade without a document, a key that `grades` does not read (such as
-    `relevance`), and a document with two different grades.
+    `relevance`), and a document with two different grades. `labels` are those documents as the case gives them, which
+    `grades` must have accepted.
     """
     if isinstance(labels, str) and labels.lstrip().startswith("{"):
         return 'is an object written as text; in a cell, write a list such as [{"doc_id": "d1", "grade": 2}],'
@@ -92,7 +93,11 @@ class Retrieval(Evaluator):
         return None if self.type == "hit_rate" else (0, 1)
 
     def expected(self, expected_json: str | None) -> str | None:
-        """Return the case's relevant documents as JSON, or None if it has none."""
+        """Return the case's relevant documents as JSON, or None if it has none.
+
+        Without `expected_field`, they are taken from the key `relevant` if the expected value is an object. A value
+        that cannot be read as documents is returned too, so that `check_expected` can explain it.
+        """
         if (text := super().expected(expected_json)) is None:
             return None
         value = loads(text)

@@ -134,7 +134,8 @@ def asks_for_text(schema: Any, root: Any = None, depth: int = 0) -> bool:
     """Return whether a schema, or a branch or `$ref` of it, explicitly allows a string, as by `type` or `pattern`.
 
     A schema such as {required: [a]}, which merely does not forbid a string, does not count. `root` and `depth` serve
-    the recursion.
+    the recursion. A string in `enum` or `const` counts too. Of references, only those such as `#/$defs/NAME` are
+    followed.
     """
     if not isinstance(schema, dict) or depth > 8:
         return False

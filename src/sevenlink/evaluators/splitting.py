@@ -74,7 +74,7 @@ def words(text: str) -> list[str]:
     """Split a text into lower-case words, without punctuation except where it has meaning, as in -5, 1/2 or C#.
 
     Numbers lose their thousands separators. In scripts without spaces, each character is a word. A text that is only
-    punctuation keeps it.
+    punctuation keeps it. The text is normalised to NFKC first, and loses any Arabic vowel marks.
     """
     folded = _normalised(text).casefold()
     if _DIGIT.search(folded):

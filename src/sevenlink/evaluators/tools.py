@@ -59,7 +59,8 @@ def _matches_tool(called: str, named: str) -> bool:
 def _is_call_of(call: ToolCall, named: str) -> bool:
     """Return whether a call is of the tool `named`, ignoring letter case and namespaces, and with `*` as a wildcard.
 
-    A hosted tool, which the model's provider runs, also matches the names that other providers give to the same tool.
+    A namespace is a prefix of the called name, such as `billing.`. A hosted tool, which the model's provider runs, also
+    matches the names that other providers give to the same tool.
     """
     others = OTHER_NAMES.get(call.name, ()) if call.hosted else ()
     return _is_exactly(call, named) or any(_matches_tool(name, named) for name in (call.name, *others))
@@ -146,7 +147,8 @@ class _ToolsFound(NamedTuple):
 def _look_for_tools(named: tuple[str, ...], jobs: Iterator[Args]) -> _ToolsFound:
     """Return which of the `named` tools are never called in the jobs' transcripts, and the tools called and offered.
 
-    Reading stops as soon as every named tool has been seen in a call.
+    Reading stops as soon as every named tool has been seen in a call. The tools called and offered are then only those
+    seen so far.
     """
     uncalled, called, offered = sorted(named), set[tuple[str, bool]](), set[str]()
     while uncalled and (job := next(jobs, None)):
@@ -170,7 +172,8 @@ def _similar(name: str, called: set[ToolCall], named: tuple[str, ...]) -> str | 
     """Return the name of a called tool that the user may have meant by `name`, or None.
 
     That is a name that is part of `name`, that contains it (as issue_refund contains refund), or that is spelt almost
-    the same. The names in `named` are never suggested.
+    the same. The names in `named` are never suggested. `called` are the tools that were called, `name` is one of the
+    evaluator's tool names, and `named` are all of them.
     """
     by_lower = {each.lower(): each for each in sorted(call.name for call in called) if each not in named}
     parts = [word for word in re.split(r"[ ./:]|__", name.lower()) if word in by_lower]
@@ -235,7 +238,7 @@ class ToolCalls(ToolEvaluator):
 
         Such a call fails the case even if the transcript is incomplete. The result is always None unless `match` is
         "exact" or "only". A call whose arguments are empty or not an object is matched by name alone, as they may have
-        been recorded only in part.
+        been recorded only in part. Each expected call can match only one call, so a repeated call is a surplus too.
         """
         if self.match not in ("exact", "only"):
             return None

@@ -166,10 +166,10 @@ def redacted_documents(
 
 
 def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records) -> Node:
-    """Build or load a cache node with a run's redacted tables and `salt`, the random prefix of the ids in them.
+    """Return a run's redacted tables as a cache node, whose fact `salt` is the random prefix of the ids in them.
 
-    The cache is used only for a run of at least `CACHED_FROM` cases. For a smaller run, the requests to the store would
-    cost more than they save.
+    The node is loaded from the cache, or else built and stored there, only for a run of at least `CACHED_FROM` cases. A
+    smaller run's is always built, since the requests to the store would cost more than they save.
     """
     code = {"release": __version__, "code": wording()}
     node = Node("twin", 1, code | {"facts": [each.name for each in _attributes(summary, spec)]}, records)

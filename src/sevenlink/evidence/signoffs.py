@@ -68,10 +68,10 @@ def as_stated(text: str) -> str:
 
 
 def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, str], sign_key: str | None) -> None:
-    """Store a sign-off for a run. `given` says who signs off and why.
+    """Store a sign-off for a run.
 
-    `given` has the keys `by` and `reason`. The sign-off names the run's bundle by its digest, and lists the decisions
-    that did not pass. It is signed if `sign_key` is given.
+    `given` says who signs off (`by`) and why (`reason`). The sign-off names the run's bundle by its digest, and lists
+    the decisions that did not pass. It is signed if `sign_key` is given.
     """
     unmet = [each for each in summary.decisions if each.state != State.PASS]
     facts = {"run_id": summary.run_id, "suite": summary.suite, **given, "at": timestamp(time.time())}

@@ -49,9 +49,9 @@ def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: flo
 def _shared_out(judged: Judged, by: str) -> tuple[list[str], set[str]]:
     """Return the outputs that need a second opinion from the person `by`, and the outputs that are taken by others.
 
-    An output is taken if it is in a sample that was exported for another person and is not fully labelled yet. All
-    outputs are given as content digests. That person counts as having labelled it already, so it can need a second
-    opinion before their file comes back.
+    An output is taken if it is in a sample that was exported for another person and is not fully labelled yet. That
+    person counts as having labelled it already, so it can need a second opinion before their file comes back. All
+    outputs are given as content digests.
     """
     people = {content: set(answers.by_person) for content, answers in judged.labels.answers().items()}
     samples = [sample for sample in judged.labels.samples() if sample["run_id"] == judged.run_id]

@@ -175,7 +175,7 @@ def may_be_overruled(job: Job) -> bool:
 
 
 def _new_outputs(job: Job, records: Records) -> dict[str, Record]:
-    """Build the `new_outputs` record, which lists the judged outputs that are unlike all the baseline's of their case.
+    """Build the `new_outputs` record, which lists the judged outputs that the baseline never gave for their case.
 
     The result maps the name to the record, or is `{}` if there are no earlier outputs or only pairwise judges. When a
     stored run is decided again, its stored record is reused, because its bundle keeps too few of the baseline's outputs

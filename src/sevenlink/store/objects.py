@@ -209,7 +209,9 @@ class Store(Folder):
             )
 
     def discarding(self) -> Self:
-        """Return a view of this store that reads as it does, and silently drops what is written. Deleting still works.
+        """Return a view of this store that reads as it does, and silently drops what is written.
+
+        Deleting through the view still deletes.
         """
         view = copy(self)
         view.discards = True

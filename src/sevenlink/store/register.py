@@ -61,8 +61,8 @@ def entries(
 ) -> list[Entry]:
     """Return the registered runs of `suite` (or of all suites) that have these `kinds` and `variant`, newest first.
 
-    Unfinished runs are included. Without `variant`, only runs that have none are listed. With `kinds=None`, all kinds
-    and variants are listed. `variant` is then ignored. By default the kinds are "run" and "import".
+    Unfinished runs are included, and the default kinds are "run" and "import". Without `variant`, only runs that have
+    none are listed. With `kinds=None`, all kinds and variants are listed, whatever `variant` says.
     """
     found: dict[Entry, Entry] = {}
     for match in filter(None, map(_NAME.fullmatch, store.names("runs"))):
