@@ -48,7 +48,10 @@ class BundleSettings(Settings):
 
     @classmethod
     def of(cls, job: Job, nodes: Mapping[str, Node], *, has_halted: bool) -> Self:
-        """Return the settings for a job. A halted run keeps only its observations and scores, and no conclusions."""
+        """Return the settings for bundling a job and the results of its links (`nodes`).
+
+        A run that halted, or ended early with no decision, keeps only the nodes of observe and measure.
+        """
         return cls(
             job, {name: node for name, node in nodes.items() if name in ("observe", "measure") or not has_halted}
         )
@@ -74,7 +77,8 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     """Write the run's evidence bundle, record the run as finished in the store, and return the run's summary.
 
     The bundle holds the records, the summary and the HTML report, and is signed if there is a key. Problems that an
-    audit would report are added as warnings.
+    audit would report are added as warnings. The run is marked as having uncommitted changes if it read files that git
+    does not track.
     """
     job, nodes = settings.job, [node.describe() for node in settings.nodes.values()]
     job, untracked = with_files_read(job, settings.nodes)

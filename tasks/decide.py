@@ -58,7 +58,11 @@ def decide(
     new_outputs: Record | None = None,
     version: int = VERSION,
 ) -> Decided:
-    """Decide the state of each rule. If the suite has judges, also return a record of how well they are validated."""
+    """Decide the state of each rule. If the suite has judges, also return a record of how well they are validated.
+
+    The keyword arguments are records, under their names in a bundle, and `records/schemas.py` describes each. An older
+    `version` of the link gives the results that it gave then, so that an older bundle can be verified.
+    """
     from sevenlink.analysis.decide import Decider
     from sevenlink.analysis.scores import Scores
 

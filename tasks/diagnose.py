@@ -22,9 +22,10 @@ class DiagnoseSettings(SpecSettings):
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        """Return the link's settings, with a pass mark for each graded criterion whose failures a rule counts.
+        """Return the link's settings, with a pass mark for each graded criterion whose passes or failures are counted.
 
-        The link is not given the rules, so it could not work these marks out itself.
+        A criterion that declares no `pass_at` passes only at its best possible score. The link is not given the rules
+        and metrics, so it could not work these marks out itself.
         """
         return super().of(_with_marks(spec, but=spec.unmarked))
 
@@ -42,7 +43,7 @@ class _WithoutPatterns(DiagnoseSettings):
 
 
 def _with_marks(spec: Spec, but: Collection[str] = ()) -> Spec:
-    """Return the spec with `pass_at` set to the best possible score for each criterion that has a range and none.
+    """Return the spec with the best possible score as `pass_at` of each criterion that has a range but no `pass_at`.
 
     The criteria named in `but` are left as they are.
     """
@@ -82,7 +83,8 @@ def diagnose(
     """Group the failed cases into factors and patterns, and the unmeasured cases by their kind of error.
 
     A factor is a kind of failure that cases share. A pattern is a trait, such as a word in the input, that the cases
-    which failed or got worse have in common.
+    which failed or got worse have in common. Patterns are looked for only if `observe` is given and the link's
+    `version` is 3 or later.
     """
     from sevenlink.analysis.diagnose import diagnosis
     from sevenlink.analysis.patterns import patterns

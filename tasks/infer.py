@@ -44,7 +44,11 @@ def infer(
     all_cases: Record | None = None,
     version: int = VERSION,
 ) -> Inferred:
-    """Estimate each metric with its interval, and compare it with the baseline if there is one."""
+    """Estimate each metric with its interval, and compare it with the baseline if there is one.
+
+    For a run in rounds that has a baseline, the cases that changed are listed too. `measure` and `baseline` are the
+    scores of this run and of the baseline, and `all_cases` is the whole dataset where `cases` are only a part of it.
+    """
     # Imported here, as in the next links, so that a run whose nodes are all cached never loads SciPy.
     from sevenlink.analysis.compare import case_changes, comparisons
     from sevenlink.analysis.infer import metrics, with_totals

@@ -111,7 +111,11 @@ def measure(
     transcript: Record | None = None,
     baseline_outputs: Record | None = None,
 ) -> Measured:
-    """Score every output with every evaluator. `observe` must have the same number of rows for each case."""
+    """Score every output with every evaluator, reusing cached scores where that is allowed.
+
+    `observe` holds the outputs, and must have the same number of rows for each case. `baseline_outputs` are those that
+    pairwise judges compare them with.
+    """
     given = present(cases=cases, observe=observe, transcript=transcript, baseline_outputs=baseline_outputs)
     records = _unmasked(given)
     with RecordWriter("measure") as writer:
@@ -149,7 +153,8 @@ def _score(
     """Score all outputs for one criterion, write its rows to `writer`, and return its counts and usage.
 
     Evaluators read `records`, in which secrets are unmasked. Rows and messages quote only `stored`, the masked outputs.
-    The run is stopped if none of its outputs has the field that the evaluator reads.
+    The run is stopped if no output has the field that the evaluator reads, unless the outputs are a baseline's or those
+    of one side of a diagnosis.
     """
     name, outcomes, scoring = evaluator.criterion, bytearray(), _Scoring(evaluator)
     jobs = reading.jobs(evaluator, records, outcomes)
@@ -265,10 +270,11 @@ def gated_sources(spec: Spec) -> tuple[str, ...]:
 
 
 def nothing_measured(gated: tuple[str, ...], measured: Node, arm: str | None = None) -> Halt | None:
-    """Return a Halt, which ends the run without a decision, if one of the `gated` criteria has only errors.
+    """Return a Halt, which ends the run without a decision, if one of the `gated` criteria got no score at all.
 
-    Otherwise the result is None. `gated` are the criteria that rules use, and `arm` names the side of a diagnosis in
-    the message.
+    Otherwise the result is None. A criterion that applies to no output does not count. `gated` are the criteria that
+    rules use, and `measured` is the measure link's result. `arm` says in the message whose outputs were scored, if they
+    are the baseline's or those of one side of a diagnosis.
     """
     for source in gated:
         counts = measured.facts["counts"].get(source)
@@ -296,7 +302,8 @@ def _look_for_slips(settings: MeasureSettings, records: Records, node: Node, war
     """Look in the results for signs of a mistake in the suite, such as every output being null.
 
     A mistake that could let cases pass is recorded in the node as a doubt, so that a person must review the rule. Any
-    other gives a warning. Evaluators marked `as_written` are skipped, and no score is changed.
+    other mistake gives a warning, as does a doubt about a criterion that no rule uses. Evaluators marked `as_written`
+    are skipped, and no score is changed.
     """
 
     def jobs(evaluator: Evaluator) -> Iterator[Args]:

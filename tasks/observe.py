@@ -101,9 +101,10 @@ def _warn_of_cut_conversations(caller: Caller, transcript: Record, most: int) ->
 
 @link(version=2, is_current=_is_current, afterwards=_account)
 def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: Record | None = None) -> Observed:
-    """Call the system for every case and replicate, and return the outputs and any transcripts.
+    """Call the system for every case and replicate, and return the outputs and any transcripts and model calls.
 
-    If `cases` is a subset of the cases `among`, each case keeps the seed that it has in that larger set.
+    Cached answers are reused where that is allowed, and an outage that leaves no output stops the run. If `cases` is a
+    subset of the cases `among`, each case keeps the seed that it has in that larger set.
     """
     started, stages, batches = time.time(), settings.stages, list[Batch]()
     slots = partial(_slots, cases, among, settings)
@@ -170,7 +171,11 @@ def _names(cases: Record, settings: ObserveSettings) -> Iterator[tuple[str, int]
 def _rows(
     observations: Iterable[tuple[tuple[str, int], tuple[Row, str | None]]], last_stage: Batch, tally: _Tally
 ) -> Iterator[tuple[Any, ...]]:
-    """Yield the system's answers as rows of the observe record, and count their errors, tokens and cost in `tally`."""
+    """Yield the system's answers as rows of the observe record, and count their errors, tokens and cost in `tally`.
+
+    Each of the `observations` is a case id and replicate, with the last stage's answer and what earlier stages passed
+    on to it. Tokens and cost are counted only if the calls of `last_stage` cost money.
+    """
     for (case_id, replicate), (row, between) in observations:
         text, _, _, code, tokens_in, tokens_out, cost, packed, error, attempts, latency_ms, made_at, run_id, _ = row
         if packed:
@@ -251,7 +256,8 @@ class _SeenCalls:
         """Return the last stage's rows under its name, with the tokens of earlier stages' model calls added.
 
         If a model call may have been missed, the rows instead lose the tokens and tool calls that came from intercepted
-        calls. The result is empty if neither correction applies.
+        calls. They also lose those if a model called a tool in an earlier stage. The result is empty if no model call
+        was seen, or if there is one stage and no call may have been missed.
         """
         is_needed = self.has_calls and (self.gap or len(self.batches) > 1)
         return {self.batches[-1].name: _Corrected(self)} if is_needed else {}

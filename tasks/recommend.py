@@ -37,7 +37,11 @@ def recommend(
     all_cases: Record | None = None,
     version: int = VERSION,
 ) -> Recommended:
-    """Turn the rules' states and the diagnosis into a release action and next steps."""
+    """Turn the rules' states and the diagnosis into a release action and next steps.
+
+    The keyword arguments are records, under their names in a bundle: `decide` has the rules' states and `diagnose` the
+    diagnosis. An older `version` of the link gives the results that it gave then.
+    """
     from sevenlink.analysis.recommend import recommendation
     from sevenlink.analysis.scores import Scores
 

@@ -66,7 +66,8 @@ class _Priced(NamedTuple):
 class Spending:
     """Prices the calls of one stage, adds them to the run's spending, and says whether the limits allow more.
 
-    `party` is `system` or `judge`.
+    A stage is a function that is called for each case. `party` says whose it is: `system`, or `judge` for any
+    evaluator.
     """
 
     def __init__(self, context: CallContext, stage: Stage, party: str) -> None:
@@ -103,8 +104,9 @@ class Spending:
     def spend(self, row: Row, *, is_metered: bool = True) -> None:
         """Add an answer's tokens, and as much of its cost as is known, to the run's spending.
 
-        `is_metered` is false for an answer from another process, whose model calls and quota are then counted here too.
-        A model without a price gives a warning if the suite has prices or a cost budget.
+        What a simulated user used for the answer is added too. `is_metered` says that the answer's model calls were
+        counted as they were made. It is false for an answer from another process, whose model calls and quota are
+        counted here. A model without a price gives a warning if the suite has prices or a cost budget.
         """
         seen, priced = ModelCalls.unpacked(row.model_calls), self._priced(row)
         if self.stage.code and (self._prices or self._context.limits.budget.cost):
@@ -124,13 +126,19 @@ class Spending:
             _settle(self._state, party, reported, seen.of(party))
 
     def count_saving(self, row: Row, sign: int) -> None:
-        """Add the tokens and cost of a reused answer to the run's savings or, with a `sign` of -1, subtract them."""
+        """Add the tokens and cost of a reused answer to the run's savings or, with a `sign` of -1, subtract them.
+
+        Nothing is counted for a stage whose calls are free, unless the answer called a model.
+        """
         if (row.input_tokens or row.output_tokens or row.cost) and (self.stage.paid or row.model_calls):
             tokens = (row.input_tokens or 0) + (row.output_tokens or 0)
             self._state.add_usage(self._party, saved_tokens=sign * tokens, saved_cost=sign * (self.cost(row) or 0))
 
     def count_calls(self, made: int) -> None:
-        """Count `made` calls against the run's quota and, in the store, the month's. Unpaid calls are not counted."""
+        """Count `made` calls against the run's quota and, in the store, the month's.
+
+        Free calls are not counted. Nor are those of a system's earlier stages, so that each case counts once.
+        """
         if made and self.is_paying and self.stage.counted:
             self._state.paid_calls += made
             # The count is in the object's name, so that one listing sums up a month.
@@ -145,14 +153,19 @@ class Spending:
     def unseen(self) -> str | None:
         """Return why some model calls of a Python evaluator could not be intercepted and counted, or None.
 
-        It is always None for the system's stages, and for an evaluator that reports its own usage.
+        It is always None for the system's stages, and for an evaluator that reports its own usage. It is also None if
+        the only gap is that the code started a process, or made a request that belongs to no case.
         """
         gap = self.tap.gap if self.tap and self._party == "judge" and not self.stage.reports_usage else None
         return None if gap in (STARTED_PROCESS, NO_CASE) else gap
 
     @property
     def is_paying(self) -> bool:
-        """Return whether budgets and quotas apply. For a Python evaluator, they apply once it calls a model."""
+        """Return whether budgets and quotas apply to the stage's calls.
+
+        They apply to a stage that is marked as paid. To any other, such as a Python evaluator, they apply once it has
+        called a model, or may have done so unseen.
+        """
         return self.stage.paid or self._metered.is_set() or self.unseen is not None
 
     @property
@@ -209,9 +222,9 @@ def _settle(state: RunState, party: str, reported: _Usage, calls: list[ModelCall
 
 
 def account(context: CallContext, node: Node, party: str) -> None:
-    """Add a node's calls to the run's totals for `party`, which is `system` or `evaluators`.
+    """Add the numbers of calls that a link's result (`node`) made and reused to the run's totals for `party`.
 
-    The tokens and cost of a node that came from the cache are counted as savings.
+    `party` is `system` or `evaluators`. The tokens and cost of a node that came from the cache are counted as savings.
     """
     state, made_by = context.state, Counter[str](node.facts["first_made_by"])
     made = 0 if node.cached else made_by.pop(context.run_id, 0)
@@ -256,7 +269,7 @@ def prices_of(suite: Suite) -> dict[str, Any]:
 def usage_needed(suite: Suite) -> tuple[str, ...]:
     """Return the system's usage columns (tokens and cost) that the suite's budget or metrics need.
 
-    Recorded outputs spend nothing, so a budget needs none of theirs.
+    A system that only reads recorded outputs spends nothing, so for it only the metrics count.
     """
     names = {each.source for each in suite.metrics} - {each.criterion for each in suite.evaluators}
     if not suite.system.recorded:
@@ -266,7 +279,10 @@ def usage_needed(suite: Suite) -> tuple[str, ...]:
 
 
 def warn_of_unreported_results(state: RunState, observed: Record, columns: tuple[str, ...]) -> None:
-    """Add a warning for each kind of usage in `columns` (tokens, cost) that some of the system's outputs lack."""
+    """Add a warning for each kind of usage in `columns` (tokens, cost) that some of the system's outputs lack.
+
+    `observed` is the observe record. Its rows that hold an error instead of an output are not counted.
+    """
     silent = Counter(
         what
         for error, *amounts in observed.rows("error_kind", *columns)

@@ -50,8 +50,9 @@ def open_replay(
 ) -> Replay:
     """Return a Replay that answers these calls' model requests with the newest stored reply to each.
 
-    `of_system` says that `stage` is the system's and not an evaluator's. Replies that do not fit in memory are kept in
-    a temporary file.
+    `jobs` are the calls' arguments, `replies` is where the replies are stored, and `replaying` says which may be used.
+    `stage` is a text that identifies the stage, and `of_system` says that it is the system's and not an evaluator's.
+    Replies that do not fit in memory are kept in a temporary file.
     """
     terms, conditions = replaying.terms, cache(replaying.conditions or (lambda: None))
     spool, numbers = Spool(StoredReply._make), dict[bytes, int]()
@@ -161,7 +162,7 @@ class Batch:
         self.stage = self.spending.stage = replace(self.stage, paid=True)
 
     def holds_secret(self, number: int) -> bool:
-        """Return whether the arguments of a job hold a secret."""
+        """Return whether the arguments of the call with this number hold a value that is known to be a secret."""
         return any_known() and holds_secret("\0".join(self.args.get(number)))
 
     def pending(self) -> list[int]:
@@ -188,7 +189,8 @@ class Batch:
         """Load answers made since `not_before` from these cache files (segments), until every job has an answer.
 
         Each file comes with what its answers depend on, or None. Loading stops early at an earlier run in which a call
-        crashed that has since been answered, and, for a quick built-in stage, after a few files.
+        crashed that has since been answered, and, for a quick built-in stage, after a few files. The footprints of the
+        files that gave an answer are added to the batch's own.
         """
         wanted, read, looked_at, checked = None, 0, 0, None
         for segment, footprint in () if self.whole else segments:
@@ -254,7 +256,10 @@ class Batch:
             self.footprint.add(earlier.footprint)
 
     def _take(self, rows: Iterable[tuple[Any, ...]], not_before: float) -> list[bytes]:
-        """Add the cached answers in `rows` that the batch lacks, if made since `not_before`. Return their keys."""
+        """Add the cached answers in `rows` that the batch lacks, if made since `not_before`. Return their keys.
+
+        Rows that hold an error are skipped. An answer from an earlier run counts towards the run's savings.
+        """
         number_of, has, put, taken = self.numbers.get, self.rows.has, self.rows.put, []
         oldest_ms = int(not_before * 1000)
         for stored in rows:
@@ -288,8 +293,9 @@ class Batch:
     def call(self, todo: Sequence[int], concurrency: int, *, shard: bool = False) -> None:
         """Make the calls numbered in `todo`, add their results to the batch, and cache the answers every few seconds.
 
-        Calling stops early at an outage, a spent budget or a halt of the run. With `shard`, which is set on a cluster's
-        worker, errors are stored too.
+        Calling stops early at an outage, a spent budget or a halt of the run, and when a stage that seemed free calls a
+        model and the quota must be checked. A score's reason is withheld if its call involved a secret. With `shard`,
+        which is set on a cluster's worker, errors are stored too, and neither an outage nor the quota is looked for.
         """
         limits, spending = self.context.limits, self.spending
         replay, has_budget = self._replay_for(todo), bool(limits.budget.settings())

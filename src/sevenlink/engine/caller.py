@@ -65,14 +65,18 @@ class Caller(CallContext):
         return cls(job.store, job.id, job.name, CallLimits.of(job.declared()), state, executor, Reuse(job, state))
 
     def is_current(self, link: str, stages: Mapping[str, Stage], marker: dict[str, Any]) -> bool:
-        """Return whether the answers in a cached node may be reused. `marker` is the node's stored metadata."""
+        """Return whether the answers in a link's cached result may be reused.
+
+        `stages` are the link's stages by name, and `marker` is the metadata that was stored with the result.
+        """
         return self.reuse is None or self.reuse.node_is_current(link, stages, marker)
 
     def answers(self, link: str, name: str, stage: Stage, jobs: Iterable[Args | None]) -> Batch:
         """Return a batch with a row for each set of arguments in `jobs`, from the cache if valid, or else by calling.
 
-        If the calls show that a crash comes and goes, or that the provider has replaced the model, the cached answers
-        are dropped and those calls are made too.
+        `link` is `observe` or `measure`, and `name` is the stage's name or its criterion. If the calls show that a
+        crash comes and goes, or that the provider has replaced the model, the cached answers are dropped and those
+        calls are made too.
         """
         batch = Batch(self, link, name, stage, jobs)
         if stage.terms is None or self.reuse is None:
@@ -104,7 +108,8 @@ class Caller(CallContext):
         """Make the calls that a batch still lacks, and return the batch.
 
         If the budget or the quota runs out, the run is told to stop with the status PARTIAL. A run that has already
-        stopped makes no calls.
+        stopped makes no calls. If a stage that seemed free turns out to call a model, it is marked as paid, and goes on
+        only if the quota has room for all its remaining calls.
         """
         if self.state.halt:
             return batch

@@ -152,7 +152,7 @@ def link(*, version: int, name: str | None = None, **options: Any) -> Callable[[
     """Return a decorator that makes a function a Link.
 
     Increase `version` when the link's results change, so that cached results are not reused. A change of wording does
-    not count as a change of results.
+    not count as a change of results. `name` defaults to the function's name, and `options` set the Link's other fields.
     """
     return lambda body: Link(body, name or body.__name__, version, **options)
 
@@ -218,7 +218,8 @@ class Runner:
     def fill(self, link: Link[..., Out], node: Node, output: Out) -> bool:
         """Copy a link's new records and metadata into its node, and return whether the result may be cached.
 
-        It may not if one of the link's calls gave no answer.
+        A result with masked values is marked as such in the node. The result may not be cached if one of the link's
+        calls gave no answer.
         """
         node.facts, node.footprints, is_whole = getattr(output, "notes", CallNotes({}, {}))
         if any(record.unmasked is not None for record in records_in(output).values()):

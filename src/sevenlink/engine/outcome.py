@@ -178,6 +178,8 @@ def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
 
     `changes` lists models, files, settings, variables and packages. Those that the system is known to have used come
     first, and `changes_read` is their number. The result is `{}` if there is no stored baseline run to compare with.
+    Every other file that git shows as changed since the baseline's commit follows, up to a limit. A run that derives
+    from another, with the same baseline, gets that run's changes.
     """
     baseline = _registered_run(job, job.about.get("baseline"))
     parent = _registered_run(job, job.about.get("parent")).get("summary", {}) if baseline else {}
@@ -236,9 +238,11 @@ def _fingerprint_parts(stages: dict[str, Any]) -> dict[tuple[Any, str], Any]:
 
 
 def model_change(store: Store, summary: Summary) -> str | None:
-    """Return a sentence if another model answered than in the suite's latest comparable run, and otherwise None.
+    """Return a sentence if the system's models differ from those in the suite's latest comparable run, or else None.
 
-    A run is comparable if it names its model and had the same config overrides. Only the last few runs are read.
+    A run is comparable if it is of the same variant, names its model and had the same config overrides. Only the last
+    few runs are read. The result is always None for an import or a diagnosis, or anything else that is not an ordinary
+    run.
     """
     if summary.kind != "run" or not summary.models.system:
         return None

@@ -23,7 +23,8 @@ _loop_lock = threading.Lock()
 def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -> int:
     """Return how many positional arguments to pass to a user's function, or raise ConfigError if it cannot take them.
 
-    `takes` names the arguments on offer, of which the function may leave out the last `optional`.
+    `takes` names the arguments on offer, of which the function may leave out the last `optional`. An optional argument
+    is passed if the function's parameter in that place has no default, or has the argument's name.
     """
     least = len(takes) - optional
     try:
@@ -55,7 +56,7 @@ def describe(error: BaseException) -> str:
 
 
 def invoke(function: Callable[..., Any], args: tuple[Any, ...], timeout_s: float) -> Any:
-    """Call a sync or async function with `args` from a worker thread, and return its result.
+    """Call a sync or async function with `args`, wait for it in the current thread, and return its result.
 
     An async function runs on one shared event loop, and is cancelled with TimeoutError after `timeout_s`. A sync
     function gets no time-out here.

@@ -71,7 +71,11 @@ class Code:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Install this code's modules and watch it while the `with` block runs. Other code may be active meanwhile."""
+        """Make this code's modules importable, and watch what it uses, while the `with` block runs.
+
+        Other code may be active meanwhile. The project's file digests are forgotten first, since the code may write
+        files.
+        """
         self.project.manifests.clear()  # the calls may write files that a later stage reads
         with self._modules.installed(), self.watcher.watching():
             yield
@@ -154,7 +158,10 @@ class Code:
         return {f"package {each}": self.project.version_of(each) for each in named}
 
     def _compiled(self) -> dict[str, str]:
-        """Return the digests, by path, of the user's loaded compiled modules that this code may be using."""
+        """Return the digests, by path, of the user's loaded compiled modules that this code may be using.
+
+        Those are the ones inside the project, and those whose path has the name of a module that the code imports.
+        """
         return {
             path: state
             for path, state in watching.compiled.copy().items()
@@ -162,9 +169,10 @@ class Code:
         }
 
     def _imports_and_texts(self) -> tuple[set[str], set[str]]:
-        """Return the top-level modules that the user's code imports, apart from its own, and its string constants.
+        """Return the top-level modules that the user's code imports, and the string constants in that code.
 
-        The user's code includes a package that is the entry module, or was installed from a folder or from git.
+        The project's own modules are left out of the imports. The user's code includes a package that is the entry
+        module, or was installed from a folder or from git.
         """
         imports = self.watcher.imported.copy().union(*(each.imports for each in self._sources.values()))
         loaded = packages.with_dependencies(imports - set(self._modules.names), self._packages)

@@ -73,8 +73,9 @@ def _digest(path: str, status: os.stat_result, signature: str) -> str:
 def manifest(project: Path, tops: list[str], left_out: set[str]) -> Manifest:
     """Return the digests of the files in or under `tops`, by their paths from `project`.
 
-    The folders in `left_out` are skipped, as are caches and virtual environments. For a symbolic link, both its target
-    path and the content that it leads to are recorded. Raise TooLarge if there are too many files or bytes.
+    The folders in `left_out` are skipped, as are `.git`, caches, installed packages, virtual environments and evidence
+    bundles. A file's digest also shows whether it is executable. For a symbolic link, both its target path and the
+    content that it leads to are recorded. Raise TooLarge if there are too many files or bytes.
     """
     files, links = _walk(project, tops, set(left_out))
     size = sum(status.st_size for _, _, status in files)

@@ -44,7 +44,8 @@ class Footprint:
     def add(self, other: Self) -> None:
         """Add the used files, packages and unwatched dependencies from other calls of the same stage to this footprint.
 
-        The digests of the environment and the project, and the list of crashed calls, stay as they are.
+        The other's `gap` is taken if this one has none. The digests of the secrets, the environment, the list of
+        installed packages and the project stay as they are, as do the crashed calls and the time of the oldest answer.
         """
         self.used |= other.used
         self.opened |= other.opened
@@ -57,8 +58,9 @@ class Footprint:
 def state_of(kind: str, subject: str) -> str:
     """Return a string that changes when a file, folder, path, package or environment variable changes.
 
-    It is a digest of a file's content, a folder's names, a package's files or a variable's value. For the kind "path"
-    it is only a link's target, a file's size, or whether the path exists. A path in `subject` must be absolute.
+    `kind` says which of these `subject` names. The string is a digest of a file's content, a folder's names, a
+    package's files or a variable's value. For the kind "path" it is only a link's target, a file's size, or whether the
+    path exists. A path in `subject` must be absolute.
     """
     match kind:
         case "file":
@@ -83,8 +85,9 @@ def state_of(kind: str, subject: str) -> str:
 def changes(used: Mapping[str, list[str]], root: Path, first_seen: Mapping[str, list[str]]) -> Iterator[str]:
     """Yield the names of the files, folders, packages and variables in `used` that have changed since it was recorded.
 
-    `first_seen` has the states that this run's code saw when it first used each thing. They are compared in place of
-    the present states, because the code may itself have written to a file since.
+    `used` is a Footprint's field of that name, and its paths are relative to `root`. `first_seen` has the states that
+    this run's code saw when it first used each thing. They are compared in place of the present states, because the
+    code may itself have written to a file since.
     """
     for name, (then, *elsewhere) in used.items():
         kind, _, subject = name.partition(" ")

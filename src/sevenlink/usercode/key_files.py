@@ -33,7 +33,8 @@ def _is_env_file(name: str) -> bool:
 def digest_without_credentials(path: str) -> str | None:
     """Return a digest of a `.env` file with its credentials masked, for a fingerprint that bundles show.
 
-    A small file that holds only a key gives the fixed text "a credential". Any other file gives None.
+    A small file whose name has no extension, and that holds only a key, gives the fixed text "a credential". Any other
+    file gives None.
     """
     file = Path(path)
     with suppress(OSError):
@@ -71,7 +72,11 @@ _READERS: dict[str, Callable[[bytes], Any]] = {
 
 
 def remember_credentials_in(path: str) -> None:
-    """Register as secrets the credentials in a `.env` file, a configuration file, or a file such as `api_key.txt`."""
+    """Register as secrets the credentials in a `.env` file, a configuration file, or a file such as `api_key.txt`.
+
+    A configuration file is one in JSON, TOML, YAML or INI. A file that is large, or cannot be read or parsed, is
+    skipped.
+    """
     file = Path(path)
     read = _assignments if _is_env_file(file.name) else _READERS.get(file.suffix.lower())
     # A file that cannot be parsed is passed over. The code that reads it will report the problem.

@@ -189,7 +189,8 @@ def _importer() -> Modules | None:
 def _redirected(name: str, *, is_lookup: bool = False) -> str:
     """Return the module name that an absolute import should load, which may be the alias of the importer's own copy.
 
-    `is_lookup` is true for pickle, which only looks up a loaded module, so no copy is renamed for it.
+    If the importer has no copies of its own, another code's copy that holds the name is renamed to an alias first. That
+    is not done with `is_lookup`, which is true for pickle, since pickle only looks up a loaded module.
     """
     top = name.partition(".")[0]
     if not top or top.startswith(("__", "sevenlink")) or "__sevenlink" in top or top in sys.builtin_module_names:

@@ -192,9 +192,10 @@ def _normal(name: str) -> str:
 def own_modules(top: Path, copy: Path, files: list[str], path: list[str] | None = None) -> set[str]:
     """Return the top-level modules of the installed packages that were built from the user's repository at `top`.
 
-    A package counts if it was installed from there, or if a project file in the repository has its name. `copy` is a
-    folder with one commit of the repository, and `files` lists that commit's files. `path` is the import path of
-    another interpreter, if that is the one to search.
+    A package counts if it was installed from there, or if a `pyproject.toml`, `setup.cfg` or `setup.py` in the
+    repository declares its name. `copy` is a folder with one commit of the repository, and `files` lists that commit's
+    files. `path` is the import path of another interpreter, if that is the one to search. Modules whose names start
+    with `_` or `sevenlink` are left out.
     """
     projects = (copy / name for name in files if os.path.basename(name) in _PROJECT_FILES)
     texts = (path.read_text(errors="replace") for path in projects if path.is_file())
@@ -213,8 +214,8 @@ def own_modules(top: Path, copy: Path, files: list[str], path: list[str] | None 
 def source_folders(modules: Iterable[str], files: list[str]) -> list[str]:
     """Return the folders of a repository from which these top-level modules are imported, given its `files`.
 
-    If several folders fit, a single-file module or a package with an `__init__.py` is preferred, and then the folder
-    nearest to the top.
+    Each module gives at most one folder. If several fit, a single-file module or a package with an `__init__.py` is
+    preferred, and then the folder nearest to the top.
     """
     folders = []
     sources = [name.split("/") for name in files if name.endswith(".py")]

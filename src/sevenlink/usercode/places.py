@@ -79,7 +79,8 @@ def is_of_the_machine(path: str) -> bool:
 def project_folder(root: Path) -> Path:
     """Return the top folder of the project that holds the suite's folder `root`.
 
-    That is the git checkout, or else the Python project (as in a container), or else `root` itself.
+    That is the git checkout, or else the nearest folder with a `pyproject.toml`, `setup.py` or `requirements.txt` (as
+    in a container), or else `root` itself.
     """
     folders = (root, *root.parents)
     checkouts = (folder for folder in folders if (folder / ".git").exists())

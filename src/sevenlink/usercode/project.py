@@ -45,7 +45,8 @@ class Earlier(NamedTuple):
 def check_has_own_packages(earlier: Earlier) -> None:
     """Raise ConfigError if a requirements or lock file has changed since an earlier commit that is to be run.
 
-    Its program would then run with today's packages. Nothing is raised if `system.build` was run for that commit.
+    That commit's program would then run with today's packages. Nothing is raised if `system.build` was run for that
+    commit.
     """
     for name in () if earlier.is_built else sorted(earlier.changed_files):
         if packages.declares_packages(name) or _DECLARES_NODE_PACKAGES.search(name):
@@ -53,7 +54,11 @@ def check_has_own_packages(earlier: Earlier) -> None:
 
 
 def check_versions(earlier: Earlier, installed: Mapping[str, str]) -> None:
-    """Raise ConfigError if one of the `installed` packages is not in the version that an earlier commit asked for."""
+    """Raise ConfigError if one of the `installed` packages may not be in the version that an earlier commit asked for.
+
+    That is so if a requirements or lock file has changed what it asks of the package since that commit, unless the
+    commit named exactly the installed version.
+    """
     if why := packages.other_version(installed, earlier.changed_files, earlier.folder, earlier.top):
         raise ConfigError("other_packages", f"{why}. {_BUILD_ADVICE}")
 
@@ -110,7 +115,8 @@ class Project:
         """Return the function that a reference such as `app.py:answer` names, and the Code that tracks what it uses.
 
         The module is imported on first use, and a function object is returned as it is. Raise a ConfigError if the
-        import fails or there is no such function.
+        import fails or there is no such function. The first call also registers the secrets in the environment and in
+        `.env` files, so that they are masked.
         """
         if not self.codes:
             self.learn_credentials()

@@ -74,7 +74,8 @@ def _record(call: str, process: int, arguments: list[int]) -> bytes:
 def _report(listener: int, calls: dict[int, str], report: int, until: list[int]) -> None:
     """Write each paused system call to the file `report`, unless it was written before, and then let the call go on.
 
-    This ends when one of the descriptors in `until` is ready, or when no traced process is left.
+    `listener` is the descriptor that reports the paused calls, and `calls` has the kind of each by its number. This
+    ends when one of the descriptors in `until` is ready, or when no traced process is left.
     """
     seen, waiting = {b""}, select.poll()
     for each in (listener, *until):

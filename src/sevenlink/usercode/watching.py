@@ -78,7 +78,8 @@ class Watcher:
 
         The kind `file` is a read, `folder` a listing, and `path` a check such as `os.stat`. The kinds `write`,
         `replace`, `log` and `new folder` are writes. A file that is read is also searched for credentials to mask, and
-        one that changes between two reads gets a state that never matches, so that the answers are not reused.
+        one that changes between two reads gets a state that never matches, so that the answers are not reused. A read
+        of a file that the code has itself replaced is not recorded.
         """
         if kind == "new folder":
             self._new_folders.update(() if os.path.lexists(path) else [path])
@@ -267,7 +268,8 @@ def _importing_frame() -> FrameType | None:
 def note_import(name: str) -> None:
     """Record that the running code imports the module `name`, on its watcher or for the package that imports it.
 
-    `modules.py` calls this, because Python raises no audit event for an already loaded module.
+    Only the top-level name is kept. `modules.py` calls this, because Python raises no audit event for an already loaded
+    module.
     """
     importer = _importing_frame()
     top = name.partition(".")[0]
@@ -281,7 +283,10 @@ def note_import(name: str) -> None:
 
 
 def note_missing_module(name: str, folders: list[str]) -> None:
-    """Record the paths where users' code failed to find a module, so that adding it later counts as a change."""
+    """Record the paths where users' code failed to find a module, so that adding it later counts as a change.
+
+    Those are the module's folder and its `.py` file in each of the `folders` that were searched.
+    """
     importer = _importing_frame()
     for folder in folders if importer and is_own_code(importer.f_code.co_filename) else ():
         for ending in ("", ".py"):
