@@ -239,7 +239,10 @@ class Job:
         )
 
     def on_cases(self, ids: set[str]) -> Self:
-        """Return a copy of this job that is limited to the cases with these ids."""
+        """Return a copy of this job that is limited to the cases with these ids.
+
+        The baseline's outputs are limited likewise, and the whole dataset is kept as `all_cases`.
+        """
         theirs = self.given.baseline_outputs
         theirs = None if theirs is None else only_cases(theirs, ids)
         cases = only_cases(self.cases, ids)

@@ -129,9 +129,10 @@ class Link(Generic[P, Out]):
         return records_in(body(settings, **inputs, **({"version": version} if "version" in self.parameters else {})))
 
     def gathering(self, gather: Callable[[], dict[str, Record]]) -> Self:
-        """Return a copy of this link that first calls `gather` to fetch further input records, such as people's labels.
+        """Return a copy of this link for which a Runner first calls `gather` to fetch further input records.
 
-        Such inputs can change at any time, so they are fetched on every run. They go into the cache key and the bundle.
+        Such inputs, like people's labels, can change at any time, so they are fetched on every run. They go into the
+        cache key and the bundle.
         """
         return replace(self, gather=gather)
 

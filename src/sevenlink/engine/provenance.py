@@ -44,7 +44,11 @@ def requester() -> str:
 
 
 def untracked_among(paths: Iterable[str], untracked: Iterable[str]) -> list[str]:
-    """Return the files among `paths` that git lists as untracked, either by themselves or by a folder above them."""
+    """Return the files among `paths` that git lists as untracked, either by themselves or by a folder above them.
+
+    `untracked` is git's list. Caches, Sevenlink's own reports and output files, and paths that are no file are left
+    out.
+    """
     listed = set(untracked)
     real = {os.path.realpath(path) for path in paths} | set(paths) if listed else set()
     return sorted(
@@ -59,7 +63,11 @@ def _is_content(path: str) -> bool:
 
 
 def _named_in(texts: set[str], paths: Iterable[str], root: Path) -> list[str]:
-    """Return those of `paths` that the strings in `texts` mention, by the file's name or by the name of its folder."""
+    """Return those of `paths` that the strings in `texts` mention, by the file's name or by the name of its folder.
+
+    Any folder above the file counts, except `root` and those above it. Caches and Sevenlink's own reports and output
+    files are left out.
+    """
     joined, parts = "\0".join(texts), {part for text in texts for part in text.split("/")}
 
     def is_named(path: Path) -> bool:
@@ -71,8 +79,9 @@ def _named_in(texts: set[str], paths: Iterable[str], root: Path) -> list[str]:
 def with_files_read(job: Job, nodes: Mapping[str, Node]) -> tuple[Job, list[str]]:
     """Return the job, marked as having uncommitted changes if it read untracked files, and a list of those files.
 
-    Files that git ignores do not count. A process that users' code starts is not watched, so it is assumed to have read
-    all untracked files. A compiled package is assumed to have read those that the code or the system's settings name.
+    The files that the suite names count as read, and files that git ignores never count. A process that users' code
+    starts is not watched, so it is assumed to have read all untracked files. A compiled package is assumed to have read
+    those that the code or the system's settings name.
     """
     git = job.provenance.get("git")
     if not (git and job.untracked and job.suite):

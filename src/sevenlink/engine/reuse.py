@@ -69,7 +69,8 @@ class Reuse:
         """Yield the cache files (segments) whose answers may be reused, newest first.
 
         Each comes with its run's footprint: the files, variables and packages that its answers depend on. If a run's
-        answers are refused, the reason is recorded in the run's state.
+        answers are refused, the reason is recorded in the run's state. The search ends at the first run that is too
+        old, or after many refused runs.
         """
         not_before, refused = self.not_before(link, stage), 0
         never = self._never(stage)
@@ -98,7 +99,9 @@ class Reuse:
     def not_before(self, link: str, stage: Stage) -> float:
         """Return the time before which this stage's cached answers are too old for this run, or 0 if none are.
 
-        For a fresh or scheduled run, that time is also written to the store, so that it holds for later runs.
+        That is the latest of the limits set by `max_age` or its default, a fresh or scheduled run, and a replaced model
+        or judge. A fresh or scheduled run also writes its limit to the store, so that it holds for later runs. With the
+        option `observes_again`, the system's limit is this run's start.
         """
         usual = 0 if stage.terms is None else max(self._not_before(link, stage.terms, stage.scope), stage.not_before)
         return self._job.started if link == "observe" and self._job.options.observes_again else usual
@@ -194,7 +197,8 @@ class Reuse:
         """Record the reason that the run will report for calling a stage instead of reusing its cached answers.
 
         `is_flaky` says that a call which crashed before has now answered, and `is_replaced` that the model has changed.
-        No reason is recorded if only new cases were called.
+        Other reasons are --fresh, code that allows no reuse, and what changed since the previous run. No reason is
+        recorded if only new cases were called.
         """
         stage, now = batch.stage, batch.footprint
         assert stage.terms
@@ -318,8 +322,9 @@ class Reuse:
     def _changed_files(self, code: Code, terms: Terms, then: Footprint, now: Footprint) -> list[str]:
         """Return the project files that changed between the footprints `then` and `now`, and could affect the answers.
 
-        Files that users' code was seen to use are normally left out, since the caller checks those of this stage
-        itself. If the earlier list of files is gone, the result is one entry that stands for all files.
+        Logs, reports and the suite's own files are left out. So are files that any of the users' code was seen to use,
+        since the caller checks those of this stage itself, unless a process or native code could have read them unseen.
+        If the earlier list of files is gone, the result is one entry that stands for all files.
         """
         try:
             before = self._store.read_json(then.manifest).items()

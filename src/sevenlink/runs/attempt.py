@@ -46,7 +46,9 @@ def attempt_noted(
     """Record in the store that the suite is about to run, for as long as the `with` block lasts.
 
     The record is deleted if the block ends normally, and stays as a failed attempt if the block raises or the process
-    dies. `ref` is the git reference that a worker is about to check out.
+    dies. It names the system's `version` (by default the suite's own), the `variant`, the commit, and digests of the
+    config values that `system_config` overrides. Nothing is recorded if the store does not exist yet, or if the suite's
+    name cannot be found. `ref` is the git reference that a worker is about to check out.
     """
     release: dict[str, Any] = {}
     with suppress(SevenlinkError, OSError):  # the run itself reports what is wrong
@@ -64,8 +66,8 @@ def attempt_noted(
 def noted(store: str | Path | None, release: dict[str, Any], variant: str | None = None) -> Iterator[None]:
     """Record an attempt to run in the store while the `with` block lasts, and keep the record if the block raises.
 
-    `release` has the name of the `suite`, and what is known of the system's version and commit. Nothing is recorded if
-    the store does not exist yet.
+    `release` has the name of the `suite`, and what is known of the system's version and commit. The record is deleted
+    if the block ends normally. Nothing is recorded if the suite has no name or the store does not exist yet.
     """
     attempt, opened = register.Attempt(stamp(), slug(release.get("suite") or ""), slug(variant or "")), None
     with suppress(SevenlinkError, OSError):
@@ -91,8 +93,8 @@ def sweep_refusal_noted(
 ) -> Iterator[None]:
     """Record a failed attempt to run for each variant of a sweep, if the `with` block raises ConfigError.
 
-    Without this, older runs of the variants would still look like their latest. If `variants` is empty, every variant
-    that has a run in the store gets such a record.
+    A sweep runs several variants of one suite. Without this, older runs of the variants would still look like their
+    latest. If `variants` is empty, every variant that has a run in the store gets such a record.
     """
     try:
         yield
@@ -135,8 +137,9 @@ def _identity(
 def execute(step: Runner, job: Job, work: Callable[[], object], close: Callable[[], Summary]) -> Summary:
     """Register the run as started, call `work`, and return the summary from `close`, which writes the bundle.
 
-    An error or a signal during either call is not raised: it becomes the status in the summary. `close` is called even
-    if `work` failed.
+    `work` runs the links with the Runner `step`, and is skipped if the job is halted from the start. Newly read cases
+    are cached first. An error or a signal during either call is not raised: it becomes the status in the summary.
+    `close` is called even if `work` failed.
     """
     state = step.state
     started = summarise(job, state, step.nodes).model_dump(mode="json")

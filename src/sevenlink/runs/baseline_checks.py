@@ -49,8 +49,9 @@ def check_is_another_variant(job: Job, variant: VariantBaseline) -> None:
 def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:
     """Raise CannotRun if calling `old`, the earlier commit's system, would in fact call today's system.
 
-    That is so if both are the same HTTP service, or if the settings come from today's Python program and not a file.
-    `has_file` says whether the earlier commit has a suite file.
+    `suite` is today's suite, and `has_file` says whether the earlier commit has a suite file. An HTTP system is refused
+    if it has today's host and port, or if the commit has no suite file. A suite that is declared in Python is refused
+    unless its system is a `callable` or `rag` with no `config`, since its settings come from today's program.
     """
     if old.http and (not has_file or (suite.system.http and _server(old) == _server(suite.system))):
         raise CannotRun("the service behind its address is today's")
@@ -168,8 +169,10 @@ def is_same_command(job: Job, old: Node, candidate: Node, checkout: OldCheckout)
 def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> str | None:
     """Return a message if the candidate's cached outputs may be stale, and otherwise None.
 
-    They may be if they came from a service in a run of other code, and files have changed that the service could be
-    built from. A suite that declares `system.service_files` is safe, since a change to those invalidates the cache.
+    `candidate` is the observe link's result for the system under test. Its outputs may be stale if they came from a
+    service in a run of another commit or with uncommitted edits, and files that the service could be built from differ
+    from the earlier commit in `checkout`. A suite that declares `system.service_files` is safe, since a change to those
+    invalidates the cache.
     """
     system = job.declared().system
     if system.service_files is not None or not _calls_a_service(system, candidate):
@@ -185,7 +188,10 @@ def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> 
 
 
 def _calls_a_service(system: System, observed: Node) -> bool:
-    """Return whether the system uses the network for anything but a vendor's model or a host listed in its `replay`."""
+    """Return whether the system uses the network for anything but a vendor's model or a host listed in its `replay`.
+
+    `observed` is its observe link's result. An `http` system always counts as calling a service.
+    """
     if system.http:
         return True
     if system.chat and not system.chat.callable:
@@ -195,7 +201,10 @@ def _calls_a_service(system: System, observed: Node) -> bool:
 
 
 def _unused_changes(job: Job, checkout: OldCheckout, *observed: Node, also_in: str = "") -> set[str]:
-    """Return the changed files that could affect the system, but that its code did not use in the `observed` nodes."""
+    """Return the changed files that could affect the system, but that its code did not use in the `observed` nodes.
+
+    The files that the suite names and the system's own code files count as used.
+    """
     used = {name for node in observed for each in node.footprints.values() for name in each["touched"]}
     named = from_top(job, checkout, list(job.named_files)) | _code_files(job, checkout, job.stages.values())
     return other_changed_files(job, checkout, also_in) - used - named
@@ -232,7 +241,8 @@ def _code_files(
 def check_has_one_model(job: Job, candidate: Node) -> None:
     """Raise CannotRun if the candidate's cached outputs predate the discovery that the provider replaced the model.
 
-    The baseline, which has just been called, would then have been answered by a different model.
+    `candidate` is the observe link's result for the system under test. The baseline, which has just been called, would
+    then have been answered by a different model.
     """
     if "models" in candidate.facts and candidate.facts["oldest"] < model_replaced_at(job) - 0.001:
         raise CannotRun("the model was replaced after this change's answers were cached. Run the suite again")
@@ -258,8 +268,9 @@ def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
 def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baseline: Mapping[str, Any]) -> Job:
     """Return the job, with `is_same_code` set on its baseline if the candidate has the baseline's `fingerprint`.
 
-    If the models named in `baseline` (its summary or facts) differ from the candidate's, that is recorded too. For an
-    HTTP service, recorded outputs or a command the job is unchanged, since those can change under the same fingerprint.
+    `candidate` is the observe link's result for the system under test. If the code is the same and the models named in
+    `baseline` (its summary or facts) differ from the candidate's, that is recorded too. For an HTTP service, recorded
+    outputs or a command the job is unchanged, since those can change under the same fingerprint.
     """
     system = job.declared().system
     if system.http or system.recorded or system.command or candidate.facts["fingerprint"] != fingerprint:
@@ -293,7 +304,9 @@ class Copy:
     def check(self, root: Path, used: Mapping[str, list[str]]) -> None:
         """Raise CannotRun if the earlier commit's code used today's files or packages, or missed an ignored file.
 
-        `used` lists the files, folders and packages that the code was seen to use.
+        `used` lists the files, folders and packages that the code was seen to use, with paths relative to `root`. A
+        file or folder read from today's checkout is accepted if it is the same in the copy. A package is refused if it
+        is built from this repository, or may not be in the version that the commit asked for.
         """
         for name, (state, *elsewhere) in used.items():
             kind, _, subject = name.partition(" ")
@@ -374,7 +387,10 @@ class Copy:
         self._check_has(today)
 
     def check_declared(self, root: Path, patterns: Iterable[str]) -> None:
-        """Raise CannotRun if a file in the system's `depends_on` is ignored by git, and so missing from the copy."""
+        """Raise CannotRun if a file in the system's `depends_on` is ignored by git, and so missing from the copy.
+
+        `patterns` are the files, folders and globs listed there, relative to `root`, the suite's folder in the copy.
+        """
         for pattern in patterns if root.is_relative_to(self.folder) else ():
             for found in matching_paths(self.top / root.relative_to(self.folder), pattern):
                 self._check_has([found, *found.rglob("*")])

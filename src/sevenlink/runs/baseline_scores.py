@@ -31,7 +31,9 @@ _CASE_COLUMNS = SCHEMAS["cases"].names
 def baseline_criteria(job: Job, criteria: tuple[Criterion, ...], records: Records) -> tuple[Criterion, ...]:
     """Return the baseline's criteria, marked as equal to the job's where an evaluator's upgrade changed no score.
 
-    A criterion is marked by giving it today's fingerprint, so that the two runs' scores can be compared.
+    `criteria` and `records` are the baseline's. Its outputs are scored again where the job has a newer version of the
+    same built-in evaluator. A criterion is marked by giving it today's fingerprint, so that the two runs' scores can be
+    compared.
     """
     ours = {each.name: each.fingerprint for each in job.spec.criteria}
 
@@ -101,8 +103,9 @@ def score_records(bundle: Bundle) -> dict[str, Record]:
 def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records: Records, *, is_from_file: bool) -> Job:
     """Return the job with a baseline called `name`, which consists of the given criteria and records.
 
-    Any earlier baseline and anchor are dropped. `is_from_file` says that the scores of either side were imported from a
-    file, so the baseline's missing inputs and expected values are filled in from the job's cases.
+    Any earlier baseline and anchor (the second, older baseline) are dropped. If there is a pairwise judge, the
+    baseline's outputs are added for it. `is_from_file` says that the scores of either side were imported from a file,
+    so the baseline's missing inputs and expected values are filled in from the job's cases.
     """
     if is_from_file:
         records = {**records, "cases": Record.write("cases", _filled_in(records["cases"], job.all_cases))}
@@ -124,7 +127,8 @@ def _filled_in(baseline_cases: Record, cases: Record) -> Iterator[tuple[Any, ...
     """Yield the rows of the baseline's cases, with their input and expected value taken from the candidate's `cases`.
 
     The baseline keeps its own value where the two really differ. An imported file may lack these values, or hold them
-    as text, and its cases must still be matched with the candidate's.
+    as text, and its cases must still be matched with the candidate's. The rows have no metadata, group or recorded
+    output.
     """
     ours = {case_id: content for case_id, *content in cases.rows("case_id", "input", "expected")}
     for case_id, *content in baseline_cases.rows("case_id", "input", "expected"):
@@ -148,7 +152,8 @@ def _baseline_scores(
 ) -> tuple[Spec, Record]:
     """Return the spec with the baseline added, and a record of the baseline's values that the metrics need.
 
-    The criteria named in `left_out` get no values, and so count as not measured in the baseline.
+    `criteria` and `records` are the baseline's. The criteria named in `left_out` get no values, and so count as not
+    measured in the baseline.
     """
     from sevenlink.analysis.compare import baseline_record
     from sevenlink.analysis.scores import Scores
@@ -168,14 +173,15 @@ def _has_ids_from_inputs(records: Records) -> bool:
 
 
 def scored_alike(job: Job) -> Job:
-    """Return the job with a note that its baseline was scored by the same evaluators as the candidate."""
+    """Return the job with its baseline marked as having been scored by the same evaluators as the candidate."""
     return job.with_baseline_spec(is_scored_alike=True)
 
 
 def needs_scoring_again(job: Job) -> bool:
     """Return whether a stored baseline was scored with other evaluators, expected values or metadata than today's.
 
-    The result is False if the job has no stored baseline, or one with imported scores.
+    Pairwise judges are not compared, nor are cases that only one side has. The result is False if the job has no stored
+    baseline, or one with imported scores.
     """
     stored, baseline = job.stored_baseline, job.spec.baseline
     if stored is None or baseline is None or any(each.is_imported for each in stored.criteria):
@@ -262,8 +268,9 @@ def _input_key(text: str) -> str:
 def with_todays_cases(stored: Records, cases: Record) -> dict[str, Record]:
     """Return a stored run's cases, outputs and transcripts, prepared to be scored again against today's dataset.
 
-    A case whose id and input are unchanged gets today's expected value and metadata. The outputs of any other case are
-    marked as unusable, and so is an output in which a secret was masked.
+    `stored` has that run's records, and `cases` are today's. A case whose id and input are unchanged gets today's
+    expected value and metadata. The outputs of any other case are marked as unusable, and so is an output in which a
+    secret was masked.
     """
     today = {row[0]: row for row in cases.rows(*_CASE_COLUMNS[:-1])}
     is_kept = bytearray()
@@ -315,9 +322,9 @@ def _padded(name: str) -> Any:
 
 
 def with_recorded_outputs(cases: Record, source: Record) -> tuple[Record, int]:
-    """Copy the recorded outputs of the cases in `source` to the cases with the same id and input.
+    """Return `cases` with the recorded outputs of the cases in `source`, and the number of cases with no match.
 
-    Return the new cases record, and the number of cases that have no match in `source`.
+    Cases match if they have the same id and input. A case with no match loses any recorded output that it had.
     """
     known = {(case_id, _input_key(text)): value for case_id, text, value in source.rows("case_id", "input", "recorded")}
     lacking = sum((case_id, _input_key(text)) not in known for case_id, text in cases.rows("case_id", "input"))

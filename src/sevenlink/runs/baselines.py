@@ -34,9 +34,11 @@ _LATER_COMPARISONS = 20  # how many comparisons made after a run are read, to se
 def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
     """Return the job with a guard against passing by comparison with itself, if its baseline is a blocked run.
 
-    The guard applies if a comparison blocked that run, or if anything blocked it and `reference` is `latest`, unless a
-    person signed it off. The job then records digests of that run's outputs and, where it can, its system, and will not
-    pass if its own are the same. The job's spec must already have the baseline.
+    `reference` is the name that the user gave for the baseline. The guard applies if a comparison blocked that run. It
+    also applies if anything blocked it, `reference` starts with `latest`, and the job does not decide again on a stored
+    run. It never applies if a person signed that run off. The job then records digests of that run's outputs and, if a
+    comparison blocked it and its fingerprint identifies it, of its system, and will not pass if its own are the same.
+    The job's spec must already have the baseline.
     """
     summary = baseline.summary()
     is_retry = reference.startswith("latest") and "parent" not in job.about  # and no new decision on a stored run
@@ -93,9 +95,10 @@ def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
 def with_baseline(job: Job, reference: str) -> Job:
     """Return the job with the baseline that `reference` names: a stored run, `git:REF` or `variant:NAME`.
 
-    A commit or a variant is only recorded in the job here, and is run later. The job is returned unchanged if
-    `reference` is `last-allowed` and no run has been allowed yet. If no trusted key signed the stored run, a new run is
-    marked for a person's review, and any other job raises Untrusted.
+    A commit or a variant is only recorded in the job here, and is run later. `git:REF` falls back on `last-allowed` if
+    there is no change of code to test, and then on the commit before the change. The baseline `last-allowed` brings its
+    anchor, and leaves the job unchanged if no run has been allowed yet. If no trusted key signed the stored run, a new
+    run is marked for a person's review, and any other job raises Untrusted.
     """
     if job.suite and reference.startswith(VARIANT_PREFIX):
         return _with_variant(job, job.suite, reference)
@@ -123,7 +126,8 @@ def find_baseline(
     """Return the stored run that `reference` names, or None for `last-allowed` if no run has been allowed yet.
 
     `line` limits `last-allowed` to a commit and its ancestors. With `is_new_run`, `latest` skips runs that failed their
-    rules, so that a retry is not compared with one. Raise ConfigError for `git:` and `variant:`, which have to be run.
+    rules, so that a retry is not compared with one, unless there is no other. Raise ConfigError for `git:` and
+    `variant:`, which have to be run.
     """
     if reference.startswith((VARIANT_PREFIX, GIT_PREFIX)):
         advice = "Give it to `sevenlink run`, or name a stored run."
@@ -195,8 +199,9 @@ def with_stored_run(job: Job, entry: Entry, reference: str) -> Job:
 def with_anchor(job: Job, reference: str) -> Job:
     """Return the job with the scores of a second, older baseline (the anchor), if its baseline is `last-allowed`.
 
-    Each allowed run is the baseline of the next, and the anchor is the first run in that chain. Comparing with it too
-    shows small losses that add up.
+    `reference` is the name that the user gave for the baseline. Each allowed run is the baseline of the next, and the
+    anchor is the first run in that chain. Comparing with it too shows small losses that add up. The job is unchanged if
+    the last allowed run had other evaluators, or its content was removed.
     """
     if reference != LAST_ALLOWED:
         return job
@@ -216,7 +221,10 @@ def with_anchor(job: Job, reference: str) -> Job:
 
 
 def with_own_run(job: Job, run_id: str, records: Records) -> Job:
-    """Return the job with `records` as its baseline: the scores of a commit or variant that was just run."""
+    """Return the job with `records` as its baseline: the scores of a commit or variant that was just run.
+
+    `run_id` is the id of that run. Its scores count as given by the job's own evaluators, and the job keeps its anchor.
+    """
     assert job.live_baseline
     compared = compared_with(job, run_id, job.spec.criteria, records, is_from_file=False)
     return _with_anchor_of(job, scored_alike(compared)).adding(about={"baseline_name": job.live_baseline.reference})
@@ -227,13 +235,19 @@ def _with_anchor_of(other: Job, job: Job) -> Job:
 
 
 def named(job: Job, reference: str) -> Job:
-    """Return the job with `reference` as its `baseline_name`, or unchanged if that is a run id or `latest`."""
+    """Return the job with `reference`, the user's name for its baseline, as its `baseline_name`.
+
+    The job is unchanged if `reference` is the baseline's run id or the start of it, or a form of `latest`.
+    """
     is_name = not (LATEST.fullmatch(reference) or (job.about["baseline"] or "").startswith(reference))
     return job.adding(about={"baseline_name": reference}) if is_name else job
 
 
 def _dropped_case_warnings(cases: Record, baseline: Records) -> list[str]:
-    """Return a warning if cases that the baseline passed were deleted, which could hide that they now fail."""
+    """Return a warning if cases that the baseline passed were deleted, which could hide that they now fail.
+
+    `cases` are today's. A case counts as passed if the baseline has at least one score for it that is not a failure.
+    """
     import pyarrow.compute as pc
 
     ours, theirs = (record.table("case_id")["case_id"] for record in (cases, baseline["cases"]))

@@ -126,7 +126,7 @@ def _checked(located: Located) -> Located:
     """Check that a suite can run, by reading its dataset and importing its code, and return it.
 
     A problem that the workers may not have becomes a warning, and any other raises ConfigError. The check uses an empty
-    temporary store.
+    temporary store, and ignores the suite's baseline.
     """
     suite = located.suite.model_copy(update={"baseline": None})
     with tempfile.TemporaryDirectory(prefix="sevenlink-check-") as empty:

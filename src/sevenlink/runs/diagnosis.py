@@ -97,8 +97,10 @@ def prepare_diagnosis(
 ) -> tuple[Job, list[Arm]]:
     """Return the job that runs a stored run's failed cases again, and a list with the settings of both sides (arms).
 
-    One side is the unchanged RAG system, and the other has the intervention. The list is empty if no case can be run
-    again. `file` names the suite file, if it is not where the run had it.
+    One side is the unchanged RAG system, and the other has the intervention. The cases are those that failed
+    `criterion`, and the gold context is tried only on those that have one. The list is empty if no case can be run
+    again. `file` names the suite file, if it is not where the run had it. Raise ConfigError if the system is no RAG
+    system, has changed since the run, or cannot be affected by the intervention.
     """
     original = bundle.summary()
     _require_stages(original.run_id, bundle.document("suite")["system"] if bundle.has("suite") else {})
@@ -167,7 +169,8 @@ def _require_stages(run_id: str, system: dict[str, Any]) -> None:
 def suite_as_run(store: Store, bundle: Bundle, criterion: Criterion, file: str | None) -> tuple[Suite, Project]:
     """Load a stored run's suite with only the evaluator of one criterion, and return it with its Project.
 
-    Raise ConfigError if the system or that evaluator has changed since the run.
+    The suite is read from `file`, or else from where the run had it, and gets the run's variant, overrides and
+    replicates. Raise ConfigError if the system or that evaluator has changed since the run.
     """
     record = register.read(store, register.find(store, bundle.summary().run_id))
     suite = _suite(bundle, store, record["checkout"], file)
@@ -194,7 +197,8 @@ def _suite(bundle: Bundle, store: Store, checkout: dict[str, Any], file: str | N
 def _unchanged(suite: Suite, project: Project, criterion: Criterion, record: dict[str, Any], bundle: Bundle) -> Suite:
     """Return the suite with only the criterion's evaluator, after checking it against the stored run.
 
-    Raise ConfigError if that evaluator or the system has changed since the run.
+    `record` is the run's entry in the store's register of runs. Raise ConfigError if that evaluator or the system has
+    changed since the run.
     """
     run_id, used = record["summary"]["run_id"], record["checkout"].get("used", {})
     opened = record["nodes"][0]["facts"]["read"]
@@ -289,9 +293,10 @@ def _arm(
 ) -> Arm:
     """Return the settings for one side of a diagnosis, the control or the treatment, which runs `rag` on `cases`.
 
-    The values `of` (the run and criterion) and `own` (the side) are added to the cache keys, so that the run's own
-    results are not reused. Both sides share one new retrieval, so that they differ only in the intervention. Each side
-    makes its own calls to generate and to score.
+    `name` is the side's name, and `all_cases` are all of the run's cases, which give each case its seed. The values
+    `of` (the run and criterion) and `own` (`control`, or the kind of intervention) are added to the cache keys, so that
+    the run's own results are not reused. Both sides share one new retrieval, so that they differ only in the
+    intervention. Each side makes its own calls to generate and to score.
     """
 
     def salted(stage: Stage, *, is_shared: bool = False) -> Stage:
@@ -328,8 +333,9 @@ def prepare_revert(
 ) -> tuple[Job, Reverting]:
     """Return the job for a diagnosis that undoes changes since the git baseline, and the facts needed to undo them.
 
-    The job has the cases that got worse in `criterion` or, if that is None, in the criterion in which most did. Raise
-    ConfigError if the run was not compared with a commit, or if no case got worse.
+    The job has the cases that got worse in `criterion` or, if that is None, in the criterion in which most did. `file`
+    names the suite file, if it is not where the run had it. Raise ConfigError if the run was not compared with a commit
+    that the repository has, if no case got worse, or if the system is `recorded` or has changed since the run.
     """
     summary, spec = bundle.summary(), bundle.spec()
     if not (summary.baseline and (summary.baseline_name or "").startswith(GIT_PREFIX)):
@@ -378,7 +384,8 @@ def _worse(bundle: Bundle, name: str | None) -> tuple[Criterion, set[str]]:
 def recoveries(job: Job, reverting: Reverting, cases: Record, measure: Record) -> dict[str, bool | None]:
     """Return, by case id, whether the case's new score regained more than half of what it lost against the baseline.
 
-    The value is None for a case that was not measured.
+    `measure` has the new scores of `cases`, and a case's score is the mean of its replicates. The value is None for a
+    case that was not measured in every replicate.
     """
     (criterion,), scores = job.spec.criteria, Scores(job.spec, {"cases": cases, "measure": measure})
     means, sign = scores.series(criterion.name).values.mean(axis=1), -1 if criterion.lower_is_better else 1

@@ -32,7 +32,8 @@ def with_doubts(job: Job) -> Job:
     """Return the job with any reasons (doubts) why a person should review its rules instead of letting them pass.
 
     There are three: many cases have vanished since a blocked run; the run has a baseline but no rule compares with it,
-    which matters if a metric turns out worse; or a score named for a harm counts as higher-is-better.
+    which matters if a metric turns out worse; or a score named for a harm counts as higher-is-better. The first two are
+    looked for only in a new run or import that has rules.
     """
     job = replace(job, spec=job.spec.doubting(_harms_without_direction(job)))
     if job.kind not in register.PRIMARY or not job.spec.policy.rules:
@@ -47,7 +48,8 @@ def with_doubts(job: Job) -> Job:
 def _harms_without_direction(job: Job) -> Iterator[Doubt]:
     """Yield a Doubt for each score that is named for a harm, such as toxicity, and yet counts as higher-is-better.
 
-    Only imported scores and Python evaluators' numbers are doubted, and only if a rule compares with a baseline.
+    Only imported scores and Python evaluators' numbers are doubted, and only if a rule compares with a baseline. A name
+    such as `no_errors` is not doubted, nor are scores from a tool whose format says which direction is better.
     """
     if not job.spec.comparison_rules or job.provenance.get("source", {}).get("tool") in _TOOLS_WITH_DIRECTION:
         return
@@ -62,8 +64,9 @@ def _harms_without_direction(job: Job) -> Iterator[Doubt]:
 def _vanished_cases(job: Job) -> Iterator[Doubt]:
     """Yield a warning sign (a Doubt) if the dataset has lost many cases since a recent run that was blocked.
 
-    This catches someone who deletes the failing cases to get a pass. A blocked run of another commit may belong to a
-    branch that added cases, so it is ignored if this run has at least as many cases as the last released run had.
+    "Many" is a greater share than the gate's `max_unpaired`. This catches someone who deletes the failing cases to get
+    a pass. A blocked run of another commit may belong to a branch that added cases, so it is ignored if this run has at
+    least as many cases as the last released run had.
     """
     have, (blocked, released) = len(job.all_cases), _since_release(job)
     is_as_released = released is not None and have >= _size(released)
@@ -85,8 +88,9 @@ def _size(summary: dict[str, Any]) -> int:
 def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
     """Return the summaries of the suite's blocked runs since its last release, and that release's summary or None.
 
-    A run is released if it was not blocked, or was signed off. At most `_BLOCKED_RUNS` blocked runs are read. Runs that
-    were blocked for vanished cases do not count towards that limit, so retrying cannot push the larger run out of view.
+    Runs without decisions are ignored. A run is released if it was not blocked, or was signed off. At most
+    `_BLOCKED_RUNS` blocked runs are read. Runs that were blocked for vanished cases do not count towards that limit, so
+    retrying cannot push the larger run out of view.
     """
     summaries: list[dict[str, Any]] = []
     counted = 0

@@ -51,7 +51,8 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
     """Return a job of the given `kind` that decides again on the scores in a COMPLETE run's bundle.
 
     `policy` is the path of a file of new rules, or None to keep the run's own. New rules add a warning that they were
-    chosen after the results were known.
+    chosen after the results were known. The job keeps the run's baseline, and is halted from the start if a criterion
+    that a rule uses has no score at all.
     """
     original, spec, predicate = bundle.summary(), bundle.spec(), bundle.statement()["predicate"]
     warnings: list[str] = []
@@ -97,7 +98,8 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
 def _replacement_note(original: Summary, earlier: Policy, later: Policy) -> str:
     """Return the text of a warning that a run's scores are being decided on again under a new policy.
 
-    The text gives the run's earlier decision, and lists the unmet rules that the new policy drops or changes.
+    The text gives the run's earlier decision, and lists the unmet rules that the new policy drops or changes. If any
+    rule was unmet, it also lists the policy's other settings that change.
     """
     before, after = ({rule.id: rule for rule in policy.rules} for policy in (earlier, later))
     unmet = dict.fromkeys((each.rule, each.state) for each in original.decisions if each.state != State.PASS)
@@ -140,16 +142,19 @@ def compare_runs(store: Store, candidate: Bundle, baseline: Bundle, *, with_slic
 
 
 def is_file(reference: str) -> bool:
-    """Return whether a command's argument names a file of results rather than a run."""
+    """Return whether a command's argument names a file of results rather than a run.
+
+    That is so for a URL, a name with the ending of a table or `.eval`, and an existing file whose path has a dot.
+    """
     is_on_disk = "." in reference and os.path.isfile(reference)  # in a format that the reader will refuse by name
     return is_on_disk or is_table(reference) or reference.lower().endswith(".eval") or "://" in reference
 
 
 def widened(store: Store, reference: str, suite: str) -> str:
-    """Return the id of the latest run of any suite, if `reference` is `latest` or the like and `suite` has no such run.
+    """Return a run id in place of `reference`, if that is `latest` or the like and `suite` has no such run.
 
-    Otherwise return `reference` unchanged. This is for imported results: files of one evaluation often differ in name,
-    and so are imported as different suites.
+    The reference is then looked up among the runs of all suites. Any other reference is returned unchanged. This is for
+    imported results: files of one evaluation often differ in name, and so are imported as different suites.
     """
     if reference.startswith("latest") and not is_file(reference):
         try:
@@ -171,9 +176,10 @@ def from_file(
 ) -> Job:
     """Return a job that decides on the scores in the file of results at `url`, which is read as `reading` says.
 
-    `name` is the suite's name, by default taken from the file, and `policy` is the path of a file of rules. A baseline
-    in `options` is another file or a stored run. If the file's evaluation did not finish, the job is halted from the
-    start.
+    `kind` is the job's kind, such as `import` or `compare`. `name` is the suite's name, by default taken from the file,
+    and `policy` is the path of a file of rules. A baseline in `options` is another file or a stored run. The job is
+    halted from the start if the file's evaluation did not finish, or if a criterion that a rule uses has no score at
+    all.
     """
     ours = importers.load(url, reading)
     is_named, name, reference = bool(name), storable(name or ours.name), options.baseline
@@ -217,7 +223,11 @@ def from_file(
 def against_file(
     store: Store, bundle: Bundle, url: str, reading: importers.Options, options: Options, *, policy: str | None
 ) -> Job:
-    """Build a job that decides again on a COMPLETE run's scores, with a file as its baseline."""
+    """Build a job that decides again on a COMPLETE run's scores, with a file as its baseline.
+
+    The file at `url` is read as `reading` says. `policy` is the path of a file of new rules, or None to keep the run's
+    own.
+    """
     file = importers.load(url, reading)
     settle([file], reading, bundle.spec().criteria)
     return finish_preparing(_compared_with_file(from_run(store, bundle, policy, options, "compare"), file))
@@ -260,7 +270,8 @@ def _compared_with_run(job: Job, bundle: Bundle) -> Job:
 def _noting_unpaired(job: Job, name: str, baseline_cases: Record) -> Job:
     """Return the job with a warning about the cases that only the candidate or only the baseline has.
 
-    Raise ConfigError if the two have no case id in common, or if only the baseline groups its cases.
+    The candidate is the job itself, and `name` is what messages call the baseline. Raise ConfigError if the two have no
+    case id in common, or if only the baseline groups its cases.
     """
     warnings = []
     ours = dict.fromkeys(case_id for (case_id,) in job.all_cases.rows("case_id"))
@@ -359,7 +370,11 @@ class _Rows:
                 raise refusal(self.results.source, f"{name} is outside its range in {count(outside, 'row')}. {advice}")
 
     def _missing(self, slot: tuple[str, int], value: float | str, criterion: Criterion) -> tuple[str, str] | None:
-        """Return a reason code and a message if the score cannot be used, and otherwise None."""
+        """Return a reason code and a message if the score cannot be used, and otherwise None.
+
+        `slot` is the case id and replicate. A score cannot be used if the system gave an error there, if it is outside
+        the criterion's range, or if `value` is a text, which then says why there is no score.
+        """
         if error := self.errors.get(slot):
             return f"system_{error[0]}", error[1]
         if isinstance(value, str):

@@ -127,7 +127,9 @@ def _before_the_move(top: Path, branch: str) -> str | None:
 def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
     """Return `commit` or, if the branch's latest runs were blocked, the earlier commit that they were compared with.
 
-    Otherwise the next push would be compared with the blocked change, and pass although the loss is still there.
+    Only the runs in the git history `line` count. A blocked run whose baseline has no known commit gives its own
+    commit's parent. Without this step, the next push would be compared with the blocked change, and pass although the
+    loss is still there.
     """
     for entry, record in finished_runs(job.store, job.name, job.variant):
         if not record["summary"]["decisions"] or not line.holds(record["summary"] | {"dirty": False}):
@@ -177,8 +179,9 @@ def among(root: Path, patterns: Iterable[str], top: Path, names: Iterable[str]) 
 def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
     """Return the stored baseline's commit, to be run again, if that run has fewer rounds than the job may need.
 
-    A round is one call of every case. Otherwise the result is None. It is None too in a run that a schedule or an event
-    started, since only a stored baseline can show that a model has drifted.
+    A round is one call of every case. Otherwise the result is None, as it is if no rule compares with the baseline or
+    the system is `recorded`. It is None too in a run that a schedule or an event started, since only a stored baseline
+    can show that a model has drifted.
     """
     spec, stored = job.spec, job.stored_baseline
     have = spec.baseline and spec.baseline.rounds
@@ -309,7 +312,8 @@ class OldCheckout:
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Return environment variables for running the copy: paths into the user's checkout now lead into the copy.
 
-        A path that does not exist in the copy is left as it is.
+        A path that does not exist in the copy is left as it is. `GIT_DIR` and `GIT_INDEX_FILE` are left out, since they
+        would lead git to the user's checkout.
         """
 
         def moved(part: str) -> str:

@@ -73,9 +73,9 @@ def history(
 def _commits_of(branch: str | None, of_runs: set[str | None]) -> set[str | None] | None:
     """Return the git commits whose runs the history should list, or None if it should list all runs.
 
-    These are the commits of `branch` or, by default, of the checkout; in that case the set also holds None, which
-    stands for runs made outside git. Without a `branch`, the result is None if the working directory is no checkout, is
-    a shallow clone, or has none of the commits in `of_runs`.
+    These are the commits of `branch` or, by default, of the checkout. By default the set also holds None, which stands
+    for runs made outside git. Without a `branch`, the result is None if the working directory is no checkout, is a
+    shallow clone, or has none of the commits in `of_runs`. With a `branch`, those cases raise ConfigError.
     """
     try:
         commits = set(git(Path(), "rev-list", "--end-of-options", branch or "HEAD", "--").split())
@@ -131,7 +131,8 @@ def _count_observations(points: list[Point], records: list[dict[str, Any]]) -> N
     """Set `observed_afresh` and `times_observed` in each run's entry of the history.
 
     A run observed its system afresh if it reused no output of an earlier run of the same system. `times_observed`
-    counts such runs so far, which shows whether a system was rerun until it passed.
+    counts such runs so far, which shows whether a system was rerun until it passed. A run that ended in an error, or
+    that made or reused no call of the system, is skipped.
     """
     source_runs: dict[str, set[str]] = defaultdict(set)
     times: dict[str, int] = defaultdict(int)

@@ -65,7 +65,7 @@ def is_signed_off(store: Store, entry: Entry, record: RunRecord) -> bool:
 def is_good(store: Store, entry: Entry, record: RunRecord) -> bool:
     """Return whether a stored run may serve as a baseline: all its rules passed, or a person signed it off.
 
-    A run that has no rules, or that stopped early, does not qualify.
+    A run that has no rules, or that stopped early on a part of its cases, does not qualify.
     """
     summary = record["summary"]
     if not summary["decisions"] or summary.get("stopped_early"):
@@ -112,8 +112,10 @@ def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
 def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[tuple[Entry, RunRecord]]:
     """Yield the stored runs that qualify as the baseline `last-allowed`, newest first.
 
-    With a `line`, only runs of that commit and its ancestors are yielded. A run without rules qualifies only if it is
-    older than the suite's first run with rules, or else removing the rules would get a blocked change accepted.
+    A run qualifies if all its rules passed or a person signed it off, unless it stopped early or has too few calls per
+    case to be a baseline. With a `line`, only runs of that commit and its ancestors, with no uncommitted edits, are
+    yielded. A run without rules qualifies only if it is older than the suite's first run with rules, or else removing
+    the rules would get a blocked change accepted.
     """
     ungated = []
     for entry, record in finished_runs(store, suite, variant):
@@ -135,7 +137,8 @@ def anchor_holder(store: Store, runs: Iterator[tuple[Entry, RunRecord]], evaluat
 
     The anchor is the first run in a chain of allowed `runs`, each the baseline of the next, and later runs of the chain
     carry a copy of its scores. The chain starts at a run that had no baseline or was signed off, and includes no run
-    whose evaluators differ from `evaluators`.
+    whose evaluators differ from `evaluators`. `runs` come newest first, and `evaluators` is a value from
+    `evaluators_of`. The chain also ends at a run whose content was removed.
     """
     holder = None
     for entry, record in runs:

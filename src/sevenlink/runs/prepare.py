@@ -122,7 +122,8 @@ def _hash_as_label(suite: Suite, commit: str | None) -> list[str]:
 def with_inlined_evaluators(suite: Suite, project: Project) -> Suite:
     """Return the suite with the files that its evaluators name, such as rubrics, read into their settings.
 
-    If the system holds conversations, the evaluators are also set up to score a conversation.
+    If the system holds conversations, or its recorded outputs have messages, the evaluators are also set up to score a
+    conversation.
     """
     evaluators = suite.evaluators
     recorded = suite.system.kind.recorded_field
@@ -167,7 +168,8 @@ def own_files(suite: Suite) -> list[str]:
 def with_cases(job: Job, suite: Suite, project: Project) -> Job:
     """Return the job with the suite's cases, which are read from its dataset or, if that is unchanged, the cache.
 
-    Raise ConfigError if there are more cases than `quota.cases_per_run` allows.
+    Raise ConfigError if there are more cases than `quota.cases_per_run` allows. Cases that were read anew are not
+    cached yet, but kept in the job's `unsaved`. Any warnings and doubts about the dataset are added to the job.
     """
     warnings, doubts = list[str](), list[Doubt]()
     source = Record(fetch_dataset(suite, project, warnings.append, doubts))
@@ -196,7 +198,7 @@ def with_cases(job: Job, suite: Suite, project: Project) -> Job:
 def with_recorded_trials(job: Job) -> Job:
     """Return the job with the suite's `replicates` set to the number of trials per case in the dataset.
 
-    Raise ConfigError if the suite declares another number.
+    Raise ConfigError if the suite declares another number than that or 1.
     """
     suite, trials = job.declared(), trials_in(job.cases)
     if suite.replicates not in (1, trials):
@@ -210,7 +212,8 @@ def with_rounds(job: Job) -> Job:
     """Return the job with its plan of rounds added to its spec, or unchanged unless its gate has `scope: suite`.
 
     In one round, the system is called once on every case. A new run starts with as many rounds as the suite has
-    `replicates`, and may add more. A job that decides on stored scores has as many rounds as those scores have.
+    `replicates`, and may add more. A job that decides on stored scores has as many rounds as those scores have. Raise
+    ConfigError if that stored run stopped early, or if the rounds would be copies of one recorded output.
     """
     if job.spec.policy.scope != "suite":
         return job
@@ -232,8 +235,8 @@ def with_rounds(job: Job) -> Job:
 def _follows_caching(job: Job) -> bool:
     """Return whether the suite's previous run found that the system under test caches its own answers.
 
-    The result is False if a person signed that run off. Repeated calls of such a system are not independent, so they
-    must not be counted as new evidence.
+    The previous run is the latest that reached a decision. The result is False if a person signed that run off.
+    Repeated calls of such a system are not independent, so they must not be counted as new evidence.
     """
     with suppress(EvidenceError, FileNotFoundError):
         for entry, record in finished_runs(job.store, job.name, job.variant):

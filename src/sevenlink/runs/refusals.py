@@ -36,8 +36,8 @@ _TEMPLATE = re.compile(r"\{[{%].*?[%}]\}", re.DOTALL)
 def check_meaning(suite: Suite, project: Project, stages: Mapping[str, Stage], cases: Record) -> None:
     """Raise ConfigError if a config value that was set is never read, or if an evaluator probably has a mistake.
 
-    That is a setting that looks mistyped, or a tool-call evaluator whose default `match` would pass any call in the
-    cases that expect none.
+    Such a mistake is a setting that looks mistyped, or a tool-call evaluator whose default `match` would pass any call
+    in the cases that expect none.
     """
     _check_config_is_read(suite, project, stages)
     for evaluator in suite.evaluators:
@@ -53,6 +53,9 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
 
     Those are the values set by a flag, a variant or a trigger, and those named like a setting of `chat`. Otherwise a
     run with `--set model=new` could approve a model that it never called.
+
+    It also raises if a trigger sets a value that has no default, or if the suite declares no `config` and a value is
+    set that the code does not read as `config["KEY"]`.
     """
     system = suite.system
     overridden = [name.removeprefix("config.") for name in suite._overridden if name != "version"]
@@ -111,7 +114,11 @@ def _check_no_call_expected(evaluator: ToolCalls, cases: Record) -> None:
 
 
 def check_rules_can_fail(spec: Spec, cases: Record) -> None:
-    """Raise ConfigError if a rule is so loose that no results could fail it, or if the policy ignores failures."""
+    """Raise ConfigError if a rule is so loose that no results could fail it, or if the policy ignores failures.
+
+    A policy ignores failures if it gives `block_on`, and neither that nor `warn_on` has FAIL. Rules that require a
+    person's review are not checked.
+    """
     metrics, policy = spec.all_metrics(), spec.policy
     if policy.rules and policy.block_on and State.FAIL not in (*policy.block_on, *policy.warn_on):
         advice = "Add FAIL to it, or to `warn_on` if a failed rule may be released."
@@ -257,8 +264,9 @@ def require_checked_out(suite: Suite, *, is_given: bool) -> bool:
     """Return whether the system's version names the git commit that is checked out.
 
     Raise ConfigError if it names another commit. `is_given` is true if the version comes from outside the suite file,
-    such as from a flag. A version in the suite file is checked only if it looks like a commit hash and the system's
-    code is in this checkout, since a remote service has commits of its own.
+    such as from a flag. A version that names no commit gives False. A version in the suite file is not checked, and
+    gives False, except if it looks like a commit hash and the system's code is in this checkout, since a remote service
+    has commits of its own.
     """
     version, is_local = suite.system.version, suite.system.runs_own_code
     if not version or not (is_given or (is_local and HASH.fullmatch(version))) or not (commit := head(suite.root)):

@@ -73,8 +73,8 @@ class Deployed(NamedTuple):
 def suite_statuses(store: Store, deployed: Iterable[Deployed] = (), variant: str | None = None) -> list[SuiteStatus]:
     """Return a row of `sevenlink status` for each suite.
 
-    A row describes the suite's last run or, if it is newer, an attempt that failed before it ran. `deployed` adds the
-    schedules and failures that Prefect reports.
+    A row describes the suite's last run or, if it is newer, an attempt that is still starting or that failed before it
+    ran. `deployed` adds the schedules and failures that Prefect reports.
     """
     newest = choosing.newest_per_suite(store, variant)
     with ThreadPoolExecutor(16) as pool:
