@@ -221,10 +221,10 @@ class CaseCalls:
             return self.seen[-1]
 
     def note_unmetered_call(self, how: str) -> None:
-        """Record that the case called a model in a way whose reply cannot be read. `how` says so for messages.
+        """Record that the case called a model in a way whose reply cannot be read.
 
-        The batch's list of model calls is marked as incomplete. For a judge, the usage is also marked as uncounted at
-        once, while a system may still report its usage itself.
+        `how` describes that way to the user. The batch's list of model calls is marked as incomplete. For a judge, the
+        usage is also marked as uncounted at once, while a system may still report its usage itself.
         """
         self.unmetered_call = how
         self.tap.note_gap(how)

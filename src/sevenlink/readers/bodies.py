@@ -120,7 +120,8 @@ def read_body(body: Any, form: str | None = None) -> ModelReply:
 
     `form` names the provider's API, and is detected if it is None. Raise ValueError if the body does not fit it. If the
     finish reason or the usage reports a tool call that the messages lack, a marker is added that makes them unfit for
-    tool evaluators.
+    tool evaluators. Of several choices or candidates only the first is read, and a tool call in another adds that
+    marker too. A body with an error or an unknown finish reason gets the ending "interrupted".
     """
     form = form or form_of(body)
     if form is None:
@@ -146,7 +147,10 @@ def read_body(body: Any, form: str | None = None) -> ModelReply:
 
 
 def answer_text(items: list[Any]) -> str | None:
-    """Return the text of the assistant's messages among `items`, joined, without reasoning. None means no text."""
+    """Return the text of the assistant's messages among `items`, joined, without reasoning. None means no text.
+
+    `items` are messages in a provider's own form. A refusal in words counts as text.
+    """
     texts = []
     for item in items:
         if isinstance(item, dict) and item.get("role") in ("assistant", "model"):

@@ -144,7 +144,7 @@ def is_one_object(file: BinaryIO, name: str) -> bool:
 
 
 class Paging(NamedTuple):
-    """Says whether an API's reply is one page of a longer list: whether a next page exists, and this page's number."""
+    """Says where an API's reply stands in a longer list: whether a next page exists, and this page's number."""
 
     has_next: bool
     number: int | None  # None if the pages are linked by cursors

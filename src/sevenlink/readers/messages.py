@@ -142,7 +142,8 @@ def ends_in_a_call(ending: Any) -> bool:
 def _read_item(item: Json, users_calls: set[str]) -> Transcript:
     """Convert one entry of a provider's list of messages to zero or more messages of a transcript.
 
-    The ids of tool calls that a simulated user made are added to `users_calls`, so that their results can be left out.
+    Tool calls in a user's message, as a simulated user makes them, are left out. Their ids are added to `users_calls`,
+    so that their results are left out too. Raise ValueError if the entry is malformed or has no known role or type.
     """
     if ("role" not in item or "content" not in item) and type_of(item) in MEANING_OF_TYPE:
         return _messages("assistant", read_part(item))
@@ -184,8 +185,8 @@ def _read_item(item: Json, users_calls: set[str]) -> Transcript:
 def _read_result(item: Json, content: Any, pieces: list[Piece], users_calls: set[str]) -> Transcript:
     """Convert a tool's message to a list of one result message, which notes the call's id and whether it failed.
 
-    The list is empty if the call was made by a simulated user, that is, if `item` says so or its id is in
-    `users_calls`.
+    `content` is the message's content, and `pieces` are its parts as `read_part` reads them. The list is empty if the
+    call was made by a simulated user, that is, if `item` says so or its id is in `users_calls`.
     """
     call_id = item.get("tool_call_id", item.get("id") if "requestor" in item else None)
     if item.get("requestor") == "user" or as_text(call_id) in users_calls:
@@ -243,8 +244,9 @@ def _names_called(pieces: list[Piece]) -> set[str]:
 def _other_sign(item: Json, pieces: list[Piece]) -> str | None:
     """Return a description of any sign that an assistant's message has a tool call that `pieces` lacks, or else None.
 
-    The signs are an unknown key that mentions tools, a recipient that is a tool, text that is the JSON of a call, and a
-    finish reason that reports a call.
+    `item` is the message as the provider wrote it, and `pieces` is what has been read of it. The signs are an unknown
+    key that mentions tools, a recipient that is a tool, text that is the JSON of a call, and a finish reason that
+    reports a call.
     """
     more = item.get("additional_kwargs")
     for key, value in (item | more if isinstance(more, dict) else item).items():
@@ -296,7 +298,8 @@ def _cites_the_web(item: Any) -> bool:
 def _calls_in_metadata(item: Json, pieces: list[Piece]) -> Transcript:
     """Return a message for each call of a provider's own tool, such as web search, that only metadata reveals.
 
-    Gemini and OpenAI may list the sources of a reply without listing the tool call that found them.
+    Gemini and OpenAI may list the sources of a reply without listing the tool call that found them. A tool that already
+    has a call in `pieces`, the parts read from the message `item`, is skipped.
     """
     if not (item.get(ABOUT) or item.get("annotations")):
         return []

@@ -105,8 +105,8 @@ def hosted_name(stated: str) -> str | None:
 def offered_tools(request: Any) -> dict[str, bool] | None:
     """Return the tools that a request offers to the model, mapping each name to whether the provider runs the tool.
 
-    The name ANY_TOOL stands for tools that the request offers without naming them. Return None if the request says
-    nothing of tools.
+    The name ANY_TOOL stands for tools that the request offers without naming them, such as those of an MCP server, or
+    those that a handoff or a search for tools may bring. Return None if the request says nothing of tools.
     """
     if not isinstance(request, dict):
         return None
@@ -182,7 +182,9 @@ def is_part(value: Any) -> bool:
 def read_part(given: Any) -> list[Piece]:
     """Convert one part of a message, in any provider's form, to a list of (kind, value) pairs.
 
-    The kinds are text, reasoning, attachment, call and result. A part that cannot be read gives the kind "unknown".
+    The kinds are text, reasoning, attachment, call and result. A part that cannot be read gives the kind "unknown",
+    with the reason as its value. A known part that holds nothing for a transcript, such as a list of tools, gives an
+    empty list.
     """
     if isinstance(given, str):
         return [("text", given)]
@@ -222,7 +224,11 @@ def _typed(part: Json) -> Iterator[Piece]:
 
 
 def _call_and_result(kind: str, part: Json, is_named_by_type: bool) -> Iterator[Piece]:
-    """Yield the tool call in a message part, and then its result if the same part holds that too."""
+    """Yield the tool call in a message part, and then its result if the same part holds that too.
+
+    `kind` is the part's type. With `is_named_by_type`, the call is of a tool that the provider runs, and the type, such
+    as `web_search_call`, gives the tool's name.
+    """
     if is_named_by_type:
         arguments = first(part, *_ARGUMENTS) or {key: part[key] for key in ("queries", "code") if key in part}
         call = tool_call(first(part, *_CALL_ID), kind, arguments, is_hosted=True)
@@ -281,8 +287,9 @@ def read_call(given: Any) -> Json:
 def tool_call(call_id: Any, name: Any, arguments: Any, *, is_hosted: bool = False) -> Json:
     """Return a tool call as transcripts hold it: a dict of `name`, parsed `arguments` and, if one is given, `id`.
 
-    A known tool that the provider runs gets its standard name and `hosted: True`. Raise ValueError if the name is
-    missing, or is that of a wrapper which hides the real tool.
+    A known tool that the provider runs gets its standard name and `hosted: True`, if `is_hosted` says that the provider
+    ran it or the name is a type such as `web_search_call`. pydantic-ai's wrapper of an MCP call gives the call within.
+    Raise ValueError if the name is missing, or is that of a wrapper which hides the real tool.
     """
     if not name or not isinstance(name, str):
         raise ValueError("a tool call has no name")

@@ -23,7 +23,10 @@ class Repeats:
         self._characters = 0
 
     def add(self, input_json: str, row: int) -> None:
-        """Add the input, as JSON, of the case in row number `row`. Callers add only the cases that have no group."""
+        """Add the input, as JSON, of the case in row number `row`.
+
+        Callers leave out a case that has a `group_id`, since its group already says which cases belong together.
+        """
         self._waiting[row] = input_json
         self._characters += len(input_json)
         if self._characters > _CHARACTERS_AT_ONCE:

@@ -42,7 +42,7 @@ def read_exchange(request: Any, reply: Any) -> Exchange:
     """Convert the bodies of a model request and its reply to an `Exchange`. Raise ValueError for an unknown reply.
 
     If the request cannot be read, or the reply broke off while the provider could run tools, the messages get a marker
-    that makes them unfit for tool evaluators.
+    that makes them unfit for tool evaluators. A request for embeddings gives no messages.
     """
     answer, request = read_reply(reply), json_within(request)
     if answer.form.endswith("embeddings"):
@@ -75,7 +75,8 @@ def join_exchanges(exchanges: Iterable[Exchange]) -> Transcript:
 
     Every reply is kept. A request adds only what is new in it: instructions, the user's last message, and tools'
     results. Tool calls before the user's last message are examples or earlier turns, and are left out unless one of the
-    replies made them.
+    replies made them. A call after that message is added even if no reply made it. The transcript also lists the tools
+    that any request offered.
     """
     joined, offered = _Joined(), set[str]()
     for exchange in exchanges:

@@ -110,7 +110,9 @@ def _form_of(event: Json) -> str | None:
 def read_stream(values: list[Any]) -> ModelReply | None:
     """Assemble the parsed data of a stream's events into one reply, or return None if no provider's form fits them.
 
-    Raise ValueError if the events begin in a provider's form and then depart from it.
+    The first event in a known form decides the form. Other events are skipped, but one that may report a tool call
+    makes the messages unfit for tool evaluators. Several replies in a row are joined, with their tokens summed and the
+    ending of the first that is not complete. Raise ValueError if an event of the chosen form is malformed.
     """
     events = [each for each in values if isinstance(each, dict)]
     forms = [_form_of(each) for each in events]
@@ -322,9 +324,11 @@ def _name_of_call(part: Json) -> str | None:
 
 
 def _adk(events: list[Json]) -> Iterator[Json]:
-    """Yield a reply in Gemini's form for each complete event in a stream of Google's Agent Development Kit.
+    """Yield a reply in Gemini's form for each complete event of an agent in a stream of Google's ADK.
 
-    A complete event repeats the partial events before it, so those are used only for what it leaves out.
+    The user's events are skipped. A complete event repeats the partial events before it, so those give only tool calls
+    that no complete event has, or the whole content of a turn whose final event is empty. Partial events that are left
+    at the end form a last reply, which has no finish reason.
     """
     partial: list[Json] = []
     whole = (part for each in events if not each.get("partial") for part in _adk_parts(each))

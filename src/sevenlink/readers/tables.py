@@ -61,7 +61,10 @@ def read_table(
     """Open a seekable file as a table, in the format that the suffix of `name` indicates.
 
     The `wanted` column names help to find a header that stands below a title. A column that differs from a wanted name
-    only in letter case and spacing is renamed to that name.
+    only in letter case and spacing is renamed to that name. A `.gz` file is unpacked first.
+
+    The other arguments are the user's reading settings. `sheet` names a workbook's sheet, `header_row` counts from 1,
+    `quoting` is "standard" or "none" for CSV, and `array` is the path of the rows inside a JSON object.
     """
     content, inner_name = files.unpacked(file, name)
     table = Table(content, inner_name, wanted)
@@ -128,8 +131,9 @@ class Table:
     def columns(self, header: Collection[str], row: int) -> list[str]:
         """Return a header's column names, each renamed to a wanted name if it differs only in letter case or spacing.
 
-        A column is not renamed if another already has the wanted name, so `Label` may stand beside `label`. Raise
-        ConfigError, citing `row`, if two columns have the same name.
+        Hyphens and underscores count as spacing, and other names only lose surrounding space. A column is not renamed
+        if another already has the wanted name, so `Label` may stand beside `label`. Raise ConfigError, citing `row`, if
+        two columns have the same name.
         """
         renamed = {column: self.wanted_by_normal_name.get(_normal_name(column), column.strip()) for column in header}
         names = [
@@ -185,7 +189,8 @@ class Table:
     def json(self, encoding: str | None, array: str | None) -> Rows:
         """Yield the rows of a JSON document or of JSON Lines.
 
-        The content decides which it is, because tools use `.json` for both.
+        The content decides which it is, because tools use `.json` for both. `array` is the path of the rows in a
+        document that is one object.
         """
         self.file.seek(0)
         is_an_array = re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\[", self.file.read(4096))
@@ -310,8 +315,8 @@ class Table:
     def fewest_cells(self, header: Sequence[str]) -> int:
         """Return the smallest number of cells that a CSV row under this header may have.
 
-        That is the position of the last column that is wanted and not optional. If too few wanted columns are in the
-        header to tell, it is the position of the last named column.
+        That is the position of the last column that is wanted and not optional. It is the position of the last named
+        column instead if the header has no such column, or has only one while the table declares no `optional` ones.
         """
         named = [(at, _normal_name(cell)) for at, cell in enumerate(header, 1) if cell.strip()]
         needed = [at for at, name in named if name in self.wanted_by_normal_name and name not in self.optional]
@@ -321,8 +326,9 @@ class Table:
     def check_skipped(self, rows: Sequence[Sequence[str]]) -> None:
         """Raise ConfigError if a row above the header could be a case, since skipping it would lose data.
 
-        The last of `rows` is the header. A title, which has one cell, and a note, which starts like `Model:` or with
-        `#`, are skipped with a warning. Nothing is checked if the user stated the header's row.
+        The last of `rows` is the header. A row could be a case if it has as many cells as a case needs, and two of them
+        are filled (one, under a header of one column). Other rows, such as a title, and notes that start like `Model:`
+        or with `# `, are skipped with a warning. Nothing is checked if the user stated the header's row.
         """
         if self.header_row or len(rows) < 2:
             return
@@ -341,8 +347,10 @@ class Table:
     def grid(self, rows: Iterator[tuple[int, list[str]]], *, ragged: bool) -> Rows:
         """Take the first row as the header, and yield each later non-blank row as its number and a dict by column name.
 
-        Raise ConfigError for a repeated header, a last row of totals, or a row with too many or too few cells. `ragged`
-        allows rows of any length, which is safe only in a workbook, where cells cannot shift.
+        Missing cells at a row's end become "", and columns without a name are dropped. The first blank row is noted in
+        `blank_row`. Raise ConfigError for an oversized row, a repeated header, a last row of totals, or a row with too
+        many or too few cells. `ragged` allows rows of any length, which is safe only in a workbook, where cells cannot
+        shift.
         """
         row, header = next(rows, (1, []))
         names = self.columns(header, row)
@@ -379,8 +387,9 @@ class Table:
 def _are_rows(lines: Sequence[str], delimiter: str, header: str, fewest_cells: int) -> bool:
     """Return whether each of these lines, which quotes join into one CSV row, has enough delimiters to be a row itself.
 
-    That happens when two stray quotes pair up. A comma before a space is taken as prose and not counted, unless the
-    header is spaced so too.
+    That happens when two stray quotes pair up. A row needs `fewest_cells` cells, and blank lines are ignored. A
+    delimiter before a space is taken as prose and not counted, unless it is a tab or `header`, the header's text, is
+    spaced so too.
     """
     is_spaced = f"{delimiter} " in header or delimiter == "\t"
     return all(

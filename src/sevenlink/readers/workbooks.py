@@ -212,7 +212,11 @@ def _stated_rows(page: Any) -> Iterator[tuple[int, list[str]]]:
 
 
 def _cell_text(cell: Any) -> str:
-    """Return a cell's text as a CSV export would, but with no rounding, separators or currency signs."""
+    """Return a cell's text as a CSV export would, but with no rounding, separators or currency signs.
+
+    A percentage keeps its form, as in "85%". A format of only zeros pads a whole number, as in "007", and a date at
+    midnight has no time.
+    """
     value = cell.value
     if value is None:
         return ""

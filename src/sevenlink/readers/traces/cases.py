@@ -90,8 +90,8 @@ def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:
     """Return two texts that say why the trace has no usable result, or None if it has one.
 
     The causes are that it ended in an error, has no span in a known convention, or has no `output`. The first text is
-    the case's error, and the second goes in the warning that counts such traces. An error that the agent recovered from
-    is ignored.
+    the case's error, and the second goes in the warning that counts such traces. Only an error in a root span, the two
+    outermost agent spans or the last model call counts, since the agent has recovered from any other.
     """
     roots = [span for span in tree.tops if span.parent is None or len(tree.tops) == 1]
     last = tree.model_calls[-1:]
@@ -133,8 +133,10 @@ def _input(tree: Tree) -> Any:
 def _output(tree: Tree, messages: Transcript | None) -> Any:
     """Return the answer that the trace's agent recorded, or else the text of the last model call's reply.
 
-    If that reply only calls tools, the result is {"tool_calls": [...]}. It is None if no answer was recorded or the
-    agent had not finished. `messages`, the transcript, stands in for the reply if the trace has no model calls.
+    If the agent recorded an object that has the reply's text as one of its values, as a chain's state does, that text
+    alone is returned. If the reply ends in tool calls, the result is {"tool_calls": [...]}. It is None if no answer was
+    recorded or the agent had not finished. `messages`, the transcript, stands in for the reply if the trace has no
+    model calls.
     """
     last = tree.recorded(tree.model_calls[-1], tree.reply) if tree.model_calls else messages
     for span in tree.agents:
@@ -168,7 +170,8 @@ def _answer(reply: Transcript | None) -> str | None:
 def _request_attributes(tree: Tree) -> dict[str, Any]:
     """Return the attributes that describe the request, for a case's metadata.
 
-    They come from the spans that lead to the first model call, and their resources. The outermost span's value wins.
+    They come from the spans that lead to the first model call, and their resources. The outermost span's value wins,
+    and its name is added as `name`. Only short, plain values that are no credentials are kept.
     """
     first = next(iter(tree.model_calls), tree.spans[0])
     path = [*reversed(tree.ancestors[first.id]), first]
@@ -183,7 +186,10 @@ def _request_attributes(tree: Tree) -> dict[str, Any]:
 
 
 def _response_attributes(tree: Tree) -> dict[str, Any]:
-    """Return the attributes that describe the response, from the last model call and its ancestor spans."""
+    """Return the attributes that describe the response, from the last model call and its ancestor spans.
+
+    The innermost span's value wins. Only short, plain values that are no credentials are kept.
+    """
     last = tree.model_calls[-1] if tree.model_calls else tree.spans[0]
     return {
         key: value

@@ -106,7 +106,8 @@ def _with_calls_of(other: Transcript, found: Transcript) -> Transcript:
     """Merge two copies of one reply so that no tool call is lost.
 
     Return `other` if it has all the calls of `found` and more. Otherwise return `found`, preceded by the calls of tools
-    that only `other` names, and by the `unfit` markers of `other` if `found` has none.
+    that only `other` names, and, if `found` has none of its own, by the markers that make `other` unfit for tool
+    evaluators.
     """
     names, others = Counter(names_called(found)), Counter(names_called(other))
     doubts = [each for each in found if "unfit" in each]
@@ -155,7 +156,8 @@ def _copies(attributes: Json, keys: tuple[str, ...], prefixes: tuple[str, ...], 
 
     They are the attributes named in `keys`, the lists that are flattened into attributes under `prefixes`, and the
     non-empty values in `others`. Flattened lists are skipped if the span dropped any attribute, because some of their
-    messages could be missing.
+    messages could be missing. An attribute in `keys` that is not valid JSON is skipped as cut short, unless it is one
+    that may hold plain text.
     """
     for key in keys:
         found = key in attributes and parsed(attributes[key])

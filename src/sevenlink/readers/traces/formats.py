@@ -19,7 +19,11 @@ _FORMS = "OTLP JSON, Jaeger's JSON, spans of the OpenTelemetry SDK, nor traces o
 
 
 def spans_in(document: Any, where: str, warn: Callable[[str], None]) -> Iterator[Span]:
-    """Recognise the format of a JSON document and return its spans. Raise ConfigError if the format is unknown."""
+    """Recognise the format of a JSON document and return its spans. Raise ConfigError if the format is unknown.
+
+    `where` is the document's location, for that error. A document of only logs or metrics gives no spans, and a message
+    to `warn`.
+    """
     if isinstance(document, dict) and isinstance(document.get("data"), list):  # a page of an API
         document = document["data"]
     if isinstance(document, list):
@@ -252,7 +256,10 @@ def _object(value: Any) -> dict[str, Any]:
 
 
 def _described(row: dict[str, Any]) -> dict[str, Any]:
-    """Return a row's metadata as attributes, together with its trace's user, session, environment and the like."""
+    """Return the span attributes for a Langfuse trace or observation: its metadata, user, session and the like.
+
+    Metadata that copies the original span's attributes, scope or resource is left out.
+    """
     metadata = _object(row.get("metadata"))
     found = {key: value for key, value in metadata.items() if key.partition(".")[0] not in _OF_THE_SPAN}
     return found | {ours: row[theirs] for theirs, ours in _OF_TRACE.items() if row.get(theirs)}

@@ -27,7 +27,7 @@ Offers = dict[str, dict[str, bool]]
 
 
 def cross_checked(tree: Tree, transcript: Transcript) -> Transcript:
-    """Return the transcript with the names of the tools that the trace's models were offered.
+    """Return the transcript, checked for hidden tool calls and with the names of the offered tools added.
 
     If the trace shows signs of a tool call that the transcript lacks, a marker is put first that makes the transcript
     unfit for tool evaluators.
@@ -40,8 +40,10 @@ def cross_checked(tree: Tree, transcript: Transcript) -> Transcript:
 def _sign_of_a_call(tree: Tree, transcript: Transcript, offers: Offers) -> str | None:
     """Return a reason to think that the transcript lacks a tool call, or None if the trace gives no such reason.
 
-    Either a span mentions a call that the transcript does not show, or the tracer is known not to record some calls
-    that could have been made.
+    A span may mention a call that the transcript does not show, or be a tool's run in an unknown form. Or a model call
+    may have used tools that its tracer does not record: `offers`, the tools offered by span id, has one that the
+    provider runs, or the tracer is known to hide such tools. The attribute `sevenlink.untraced_tools=none` rules out
+    only that last reason.
     """
     shown = set(names_called(transcript))
     for span in tree.spans:
@@ -107,7 +109,8 @@ def _shows_hosted_calls(span: Span) -> bool:
 def _called(tree: Tree, span: Span) -> list[str]:
     """Return the names of the tools whose calls a span mentions in its attributes, its reply or its prompts.
 
-    Calls before the user's last message do not count, nor do those in a tool's own input and output.
+    Calls before the user's last message do not count, nor do those in a tool's own input and output. The prompts of a
+    root span count only if it is a model call.
     """
     kind, attributes = tree.kinds[span.id], span.attributes
     names = [str(attributes[key]) for key in attributes if key.endswith(".name") and _NAME_OF_A_CALL.fullmatch(key)]

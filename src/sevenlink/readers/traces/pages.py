@@ -33,7 +33,8 @@ class Pages:
         """Record a document's page number and whether pages come before or after it. `spans` are the spans in it.
 
         Pages that are linked by cursors are tracked by their `folder`. Traces that the document marks as partial are
-        added to `partial_traces`.
+        added to `partial_traces`. A page that was saved twice counts once, and a document that holds no list is no
+        page.
         """
         if document.get("status") == "PARTIAL":  # as Tempo says of a trace that is too large
             self.partial_traces.update(span.trace_id for span in spans)
@@ -57,7 +58,10 @@ class Pages:
             self._ended_folders.add(folder)
 
     def gaps(self) -> Iterator[Gap]:
-        """Yield a `Gap` for each page that a recorded page says comes before or after it, but that was not seen."""
+        """Yield a `Gap` for each page that a recorded page says comes before or after it, but that was not seen.
+
+        Pages that are linked by cursors have no numbers, so they give gaps only if their folder holds no last page.
+        """
         for number, gaps in (*self._after.items(), *self._before.items()):
             if len(gaps) > self._numbers[number]:
                 yield from gaps

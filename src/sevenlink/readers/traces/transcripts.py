@@ -26,8 +26,8 @@ _ANY = object()
 def transcript(tree: Tree) -> Transcript | None:
     """Build the trace's transcript, or return None if it records no messages or a model call's reply is not known.
 
-    The transcript lists the tools that were offered. It is marked as unfit for tool evaluators if the trace shows signs
-    of a tool call that the transcript lacks.
+    Model calls that ended in an error are skipped. The transcript lists the tools that were offered. It is marked as
+    unfit for tool evaluators if the trace shows signs of a tool call that the transcript lacks.
     """
     asked = next(filter(None, map(tree.prompt, tree.agents)), [])
     joined = _TranscriptBuilder(asked[last_turn(asked)] if asked else None)
@@ -59,10 +59,11 @@ def _of_model_calls(tree: Tree, calls: list[Span], joined: "_TranscriptBuilder")
 
 
 def _repeats(prompt: Transcript, earlier: Transcript | None, replies: int) -> bool:
-    """Return whether a prompt contains the model's last `replies` replies, so that they can be recovered from it.
+    """Return whether a prompt repeats the model's latest replies, so that they can be recovered from it.
 
-    It must start with the `earlier` prompt, if there is one, and go on with at least that many assistant messages,
-    whose tool calls all have ids.
+    `earlier` is the last prompt that was recorded, if any, and `replies` is the number of replies since then. The
+    prompt must start with `earlier`, and go on with at least that many assistant messages, whose tool calls all have
+    ids.
     """
     if earlier is not None and prompt[: len(earlier)] != earlier:
         return False
@@ -74,8 +75,8 @@ def _repeats(prompt: Transcript, earlier: Transcript | None, replies: int) -> bo
 def _of_agent(tree: Tree, joined: "_TranscriptBuilder") -> Transcript | None:
     """Build the transcript of a trace that has no model calls, from its agent's prompt, tool runs and final reply.
 
-    The tool runs are taken to be all the tool calls. If there are none, return None unless the agent's own reply lists
-    tool calls.
+    `joined` is the empty builder to fill. The tool runs are taken to be all the tool calls. If there are none, return
+    None unless the agent's own reply lists tool calls.
     """
     if not tree.tool_runs:
         replies = (tree.reply(span) for span in tree.agents if "gen_ai.output.messages" in span.attributes)
@@ -151,8 +152,9 @@ class _TranscriptBuilder:
     def add_prompt(self, prompt: Transcript) -> None:
         """Add what the transcript lacks from a model's prompt, which repeats the whole conversation so far.
 
-        The first prompt gives its system messages and the current turn. A later one gives only a new user message, tool
-        calls and results that are not yet known, and any `unfit` marker.
+        The first prompt gives its system messages and the current turn. A later one gives its final user message if the
+        transcript ends in a finished reply, the tool calls with ids and the results that are not yet known, and any
+        marker that makes it unfit for tool evaluators.
         """
         if self._earlier is None:
             turn = max((at for at, each in enumerate(prompt) if each == self._request), default=last_turn(prompt))
@@ -193,7 +195,8 @@ class _TranscriptBuilder:
     def _is_an_item(self, call: Call) -> bool:
         """Return whether a prompt's call repeats a known call under another id.
 
-        The Responses API gives each call two ids, its own and its item's (fc_...), and a tracer may record either.
+        The Responses API gives each call two ids, its own and its item's (fc_...), and a tracer may record either. So a
+        call is a repeat if a known call has the same name and arguments, and the other kind of id.
         """
         return (call["name"], _hashable(call["arguments"]), not call["id"].startswith("fc_")) in self._id_forms
 
@@ -217,7 +220,11 @@ class _TranscriptBuilder:
         return True
 
     def add_run(self, span: Span) -> None:
-        """Add a tool's span as the result of the call that asked for it. If no known call matches, add the call too."""
+        """Add a tool's span as the result of the call that asked for it. If no known call matches, add the call too.
+
+        No result is added if the span records neither a result nor an error and the call has an id, since a later
+        prompt may supply it.
+        """
         found = span.first(*CALL_ID)
         name, call_id = tool_name(span), as_text(found) if found else None
         arguments = read_arguments(parsed(span.first(*_ARGUMENTS, *content.INPUT)))

@@ -98,7 +98,10 @@ class Tree:
 
     @cached_property
     def calls(self) -> list[Span]:
-        """The innermost span of each call to a model, including embedding models, in order of start."""
+        """The innermost span of each call to a model, including embedding models, in order of start.
+
+        Spans that overlap in time and name the same response id count as one call.
+        """
         found = self.of_kind(MODEL, EMBEDDING)
         outer = {wrapper.id for span in found for wrapper in self.wrappers[span.id]}
         # Two instrumentations may also trace one call side by side, and then name the same response.
@@ -137,8 +140,9 @@ class Tree:
     def total(self, keys: tuple[str, ...]) -> float | None:
         """Return the trace's total of tokens or cost. `keys` names the attributes that may state a call's amount.
 
-        If a successful model call states no amount, return the total that the agent's span states. If that is absent
-        too, return None, because an unknown amount is not zero.
+        It is the sum over the calls to models, each stated by its own span or by one that wraps it. If no call states
+        an amount, or a successful one other than an embedding states none, return the total that the agent's span
+        states. If that is absent too, return None, because an unknown amount is not zero.
         """
         amounts: dict[str, float] = {}  # by the span that states it
         own = {call.id: amount for call in self.calls if (amount := _amount(call, keys)) is not None}
