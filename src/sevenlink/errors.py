@@ -1,4 +1,4 @@
-"""Every exception that Sevenlink raises on purpose."""
+"""Defines the exceptions that users of Sevenlink catch or raise, and a hint for messages about an unknown name."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -39,7 +39,10 @@ class GateBlocked(SevenlinkError, AssertionError):
 
 
 class TransientError(Exception):
-    """An error that a user's system or evaluator can raise. With `retryable=True` the call is tried again."""
+    """An error that a user's system or evaluator can raise. With `retryable=True` the call is tried again.
+
+    `retry_after` asks for a wait of that many seconds before further calls, up to the longest wait allowed.
+    """
 
     def __init__(self, message: str = "", *, retryable: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)

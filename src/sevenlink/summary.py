@@ -143,7 +143,10 @@ class Pattern(_Part):
     example: Example
 
     def masked(self) -> Self:
-        """Return the pattern without known secrets. It quotes inputs, which are stored as they were given."""
+        """Return a copy with known secrets masked in its description and in its example's input.
+
+        Both can quote a case's input, which is stored unmasked.
+        """
         example = self.example.model_copy(update={"input": self.example.input and redact(self.example.input)})
         return self.model_copy(
             update={"description": self.description and redact(self.description), "example": example}
@@ -320,7 +323,7 @@ class Summary(_Part):
         return self.model_copy(update={name: [each.masked() for each in found] for name, found in lists.items()})
 
     def assert_allowed(self) -> None:
-        """Raise RunIncomplete unless the run is COMPLETE, and GateBlocked if its gate blocks."""
+        """Raise RunIncomplete if the run is not COMPLETE, or GateBlocked if it is blocked. A WARN raises nothing."""
         __tracebackhide__ = True
         shown = self.as_printed()
         steps = "".join(f"\n- {step.text}" for step in shown.recommendation)
@@ -337,7 +340,7 @@ class Summary(_Part):
     def table(self, link: str) -> Any:
         """Return one record of the run's evidence bundle as an Arrow table, or raise RunIncomplete without a bundle.
 
-        `link` is cases, observe, measure, infer, diagnose, decide or recommend.
+        `link` names the record: cases, observe, measure, infer, diagnose, decide or recommend.
         """
         from sevenlink.store.bag import Bag
 

@@ -61,7 +61,8 @@ def state_of(
 ) -> State:
     """Return PASS if the interval lies within the limits, FAIL if wholly outside, and else INSUFFICIENT_EVIDENCE.
 
-    With `strict`, an interval that ends exactly on a limit is undecided.
+    The interval is from `lower` to `upper`, and the limits are `least` and `most`. None means that a side is unbounded.
+    With `strict`, the result is INSUFFICIENT_EVIDENCE if `lower` equals `least` or `upper` equals `most`.
     """
     lower, least = (-math.inf if value is None else value for value in (lower, least))
     upper, most = (math.inf if value is None else value for value in (upper, most))

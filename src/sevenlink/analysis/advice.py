@@ -103,7 +103,8 @@ class Adviser:
         """Return a sort key that puts the most serious decision first.
 
         Blocking decisions come first. Next come a FAIL, a regression whose estimate breaks the limit, a manual review,
-        missing cases, any other estimate that breaks the limit, and any other regression.
+        a rule with over half of its cases missing, one that only missing cases leave undecided, any other estimate that
+        breaks the limit, and any other regression.
         """
         state, has_regressed = decision["state"], self.has_regressed(decision)
         is_astray = decision["reason"] == "interval_too_wide" and _is_on_wrong_side(decision)
@@ -144,10 +145,11 @@ class Adviser:
         return is_surely_worse(change, lower_is_better=rise_is_worse)
 
     def _largest_group(self, kind: str, rule: Rule, metric: Metric) -> str:
-        """Return a phrase such as " (largest group: TIMEOUT, 12)" on a metric's cases of `kind` failure or missing.
+        """Return a phrase such as " (largest group: TIMEOUT, 12)" with the commonest reason code of a metric's cases.
 
-        The result is "" if there is no such group. It is also "" for a rule that covers only some cases, because the
-        groups are counted over the whole suite.
+        `kind` is "failure" for its failed cases, or "missing" for those that could not be measured. The result is "" if
+        there is no such group. It is also "" for a rule that covers only some cases, because the groups are counted
+        over the whole suite.
         """
         rows = [row for row in self.factors if row["kind"] == kind and row["criterion"] == metric.source]
         rows = [row for row in rows if row["factor"] != "OTHER"]  # OTHER only collects the many small groups
@@ -218,7 +220,7 @@ class Adviser:
         """Return the focus and text of the next step if the baseline explains the decision, and otherwise None.
 
         The baseline explains it if small losses added up over several baselines, if the rule fails although the code is
-        unchanged, or if edited cases have no baseline score.
+        unchanged, or if a comparison is undecided because edited cases that do not pass have no baseline score.
         """
         baseline, name = self.scores.spec.baseline, name_of(decision)
         if baseline is None:
@@ -359,8 +361,9 @@ class Adviser:
     def _more_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> tuple[str, str] | None:
         """Return the focus and text of the next step for a rule that is undecided after repeated rounds of calls.
 
-        The step is to run more rounds, to get a baseline with more, or to improve the system. The result is None if
-        there were enough rounds, so that missing cases are what keeps the rule undecided.
+        The step is to run more rounds, to get a baseline with more, to improve the system, or to replace a minimum of 1
+        by `max_failures`. The result is None if there were enough rounds and some cases are missing, since those are
+        then what keeps the rule undecided.
         """
         spec, name = self.scores.spec, name_of(decision)
         assert spec.rounds
@@ -414,7 +417,8 @@ class Adviser:
 def _crash_advice(scores: Scores, metric: Metric, cases: Any) -> str | None:
     """Return advice on the commonest exception of users' code among these cases, or None if there was none.
 
-    The advice leaves out the exception's message, which could quote a case.
+    If there is a baseline, the advice says whether it had errors on the same cases. It leaves out the exception's
+    message, which could quote a case.
     """
     criterion = scores.spec.criterion(metric.source)
     table = scores.measured(criterion or scores.spec.criteria[0], "code", "reason")

@@ -44,7 +44,8 @@ class Pairs:
 
     Two cases pair if they have the same id, input and expected value. A case that was edited since the baseline counts
     as an added case if it passes. Otherwise it counts as a pair whose baseline score is missing, so that an edit cannot
-    hide a loss.
+    hide a loss. `record` names the record to pair with, which is "baseline" or "anchor". Under the first version of
+    pairing (`Baseline.pairing`), edited cases are simply unpaired.
     """
 
     def __init__(self, scores: Scores, record: str = "baseline") -> None:
@@ -77,7 +78,8 @@ class Pairs:
         """Return the indexes of the cases that were edited since the baseline and do not pass the criterion `source`.
 
         If ids are derived from inputs, editing a case changes its id, so the case looks like one removed and one added.
-        Added cases that do not pass then count as edited too, up to the number of removed cases.
+        Added cases that do not pass then count as edited too, up to the number of removed cases. The result is empty if
+        `source` is a usage figure, and under the first version of pairing (`Baseline.pairing`).
         """
         spec, counts = self.scores.spec, self._matching[1]
         is_edited = counts["changed"] or (counts["removed"] and spec.baseline and spec.baseline.has_ids_from_inputs)
@@ -91,7 +93,8 @@ class Pairs:
     def sides(self, metric: Metric, cases: Any) -> tuple[Series, Series, Indexes] | None:
         """Return the candidate's scores, the baseline's scores and the case indexes, for the paired cases of `cases`.
 
-        An edited case that does not pass now is included, with its baseline score missing. The result is None if the
+        `cases` indexes the run's cases. Under `scope: suite`, both sides are cut to the rounds that both have. An
+        edited case that does not pass now is included, with its baseline score missing. The result is None if the
         baseline did not measure the metric's criterion or usage figure.
         """
         if metric.source not in self._sources:
@@ -134,9 +137,9 @@ class Pairs:
         return _joined(sides[0], series_for(metric, ours)), _joined(sides[1], series_for(metric, theirs))
 
     def unpaired(self, metric: Metric, cases: Any) -> tuple[int, int]:
-        """Return how many eligible cases among `cases` have no eligible match in the baseline, and the total.
+        """Count the eligible cases among `cases` twice: those with no eligible match in the baseline, and all of them.
 
-        The total counts all eligible cases among `cases`, which are those that the metric applies to.
+        A case is eligible if the metric applies to it.
         """
         eligible, sides = int(self.scores.series(metric.source).eligible[cases].sum()), self.sides(metric, cases)
         return eligible - (int((sides[0].eligible & sides[1].eligible).sum()) if sides else 0), eligible
@@ -222,7 +225,10 @@ def differences(candidate: Series, baseline: Series) -> Floats:
 
 
 def comparisons(scores: Scores) -> list[Fields]:
-    """Return the rows of the compare record, for each comparable metric on the whole suite and on each slice."""
+    """Return the rows of the compare record, for each comparable metric on the whole suite and on each slice.
+
+    Metrics with a value for each class, and those of a pairwise judge, are left out.
+    """
     pairs = Pairs(scores)
     return [
         {"id": metric.id, "slice": label, **pairs.compare(metric, cases, scores.spec.alpha)}
@@ -236,7 +242,9 @@ def comparisons(scores: Scores) -> list[Fields]:
 def case_changes(scores: Scores) -> Iterator[Fields]:
     """Yield the rows of the case_changes record: the cases that broke, were fixed or are flaky since the baseline.
 
-    Within each of those lists, the largest change comes first. A round in which a case was missing counts neither among
+    A case is flaky if it both passes and fails in each run, and its share of passes moved by under two thirds. Any
+    other case broke or was fixed if that share fell or rose by at least a quarter. Pairwise judges are left out. Within
+    each of the three lists, the largest change comes first. A round in which a case was missing counts neither among
     its passes nor among its rounds.
     """
     pairs, metrics = Pairs(scores), scores.spec.all_metrics()

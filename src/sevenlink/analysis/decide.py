@@ -47,7 +47,8 @@ def _verdict(state: State, reason: str, message: str) -> Fields:
 def _on_earlier_suite(review: BaselineReview) -> Fields:
     """Return the extra MANUAL_REVIEW decision for a change that edits the suite and does not pass the old suite.
 
-    The old suite is the one at the merge base in git.
+    The old suite is the one at the merge base in git. `review` says what was edited, and which of the old rules are
+    unmet.
     """
     edited = clip(", ".join(review.edited), 300)
     message = (
@@ -85,14 +86,19 @@ class Decider:
         """Return the `Decider` whose scores a rule is to be decided on.
 
         That is this one, unless the run repeated its cases in rounds and the rule's metric or judge does not allow for
-        that. Then it is a decider that reads only the first rounds, as under `scope: traffic`.
+        that. Then it is a decider that reads only the first rounds, as under `scope: traffic`. A rule with
+        `max_failures` always gets this one, because a failure in any round counts.
         """
         if not isinstance(self.judging, JudgingInRounds) or rule.max_failures is not None:
             return self
         return self if metric.form.in_rounds and self.judging.may_decide(rule, metric) else self._about_traffic
 
     def sides(self, rule: Rule, metric: Metric, cases: Any) -> tuple[Series, Series | None]:
-        """Return the candidate's scores for a rule's cases, and the baseline's or, if it does not compare, None."""
+        """Return the candidate's and the baseline's scores on a rule's `cases`, which are cut to those that pair.
+
+        If the rule is no comparison, or the baseline lacks the metric, return the candidate's scores on all of `cases`,
+        and None.
+        """
         paired = self.pairs.sides(metric, cases) if rule.kind else None
         return paired[:2] if paired else (series_for(metric, self.scores.series(metric.source).take(cases)), None)
 
@@ -139,7 +145,10 @@ class Decider:
             yield label, fields
 
     def _with_review_and_limits(self, rule: Rule, fields: Fields) -> Fields:
-        """Return the decision as MANUAL_REVIEW if the rule asks for it, and name any `where` in its message."""
+        """Return the decision `fields`, turned into MANUAL_REVIEW if the rule has `requires_manual_review`.
+
+        In any case, each `where` that limits the rule's cases is named in the message. `fields` is changed in place.
+        """
         if rule.requires_manual_review:
             fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
         for where in self.spec.limits_on(rule):
@@ -149,9 +158,10 @@ class Decider:
         return fields
 
     def _without_added_slices(self, rule: Rule, parts: Any) -> Any:
-        """Return a comparison's slices or classes without those whose cases are all new since the baseline.
+        """Return `parts`, a rule's slices or classes by label, less those in which no case pairs with the baseline's.
 
-        If that would leave none, all are returned.
+        Only a comparison with `each` loses any. All are returned if none would be left, after an early stop, and under
+        the first version of pairing (`Baseline.pairing`).
         """
         if not (rule.kind and rule.each and self.spec.baseline and self.pairs.allows_added) or self.spec.early_analysis:
             return parts
@@ -190,8 +200,9 @@ class Decider:
         """Return the reason code for blocking a rule that did not pass but whose state the policy allows, or None.
 
         It blocks if a comparison is surely worse than its baseline, if a doubt sent it to manual review (`is_doubted`),
-        or if the values of its missing cases could decide it. A policy with an empty `block_on` asks only for a report,
-        so the result is then None.
+        or if the values of its missing cases could decide it. `fields` is the decision, and `fan_out` the number of
+        slices or classes that the rule decides on. A policy with an empty `block_on` asks only for a report, so the
+        result is then None.
         """
         if fields["state"] in (State.PASS, *self.policy.blocking) or self.policy.block_on == ():
             return None
@@ -271,7 +282,8 @@ class Decider:
     def _doubted(self, rule: Rule, metric: Metric, fields: Fields) -> Fields:
         """Return MANUAL_REVIEW fields if a rule that would not block may be miswritten, or else an empty dict.
 
-        `doubt_about` finds the signs of that, such as a limit that no result could fail.
+        `fields` is the rule's decision. `doubt_about` finds the signs of that, such as a limit that no result could
+        fail.
         """
         if not self._would_not_block(fields):
             return {}
@@ -279,10 +291,10 @@ class Decider:
         return _verdict(State.MANUAL_REVIEW, *doubt) if doubt else {}
 
     def _would_not_block(self, fields: Fields) -> bool:
-        """Return whether a decision passes, or is undecided under a policy that blocks only on other states.
+        """Return whether a decision is a PASS, or is INSUFFICIENT_EVIDENCE under a policy that lets that through.
 
-        Only such decisions are checked for doubts. The result is always False under versions 1 and 2 of the decide
-        link, which made no such checks.
+        Only such decisions are checked for doubts. Under a policy that blocks on nothing (an empty `block_on`), only a
+        PASS counts. The result is always False under versions 1 and 2 of the decide link, which made no such checks.
         """
         state, blocking = fields["state"], self.policy.blocking
         only_warns = state == State.INSUFFICIENT_EVIDENCE and state not in blocking and self.policy.block_on != ()
@@ -297,7 +309,7 @@ class Decider:
 
         Hand-picked outputs may be the easy ones, which makes the judge look better than it is. So a rule that would not
         block is decided again without their labels, and must pass or keep its state. A rule with `as_written` is
-        exempt.
+        exempt. `fields` is the decision, and `fan_out` the number of slices or classes that the rule decides on.
         """
         chosen = self.judging.undrawn(rule, metric, fields) if self._would_not_block(fields) else 0
         if not chosen or rule.as_written:
@@ -314,7 +326,8 @@ class Decider:
     def _lost_cases(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> Fields:
         """Return MANUAL_REVIEW fields if a comparison would not block, but cases that it lacks could decide it.
 
-        Those are cases that only the baseline has. Otherwise the result is an empty dict.
+        Those are cases that only the baseline has, and they are checked only if the candidate is a file or a stored
+        run. `fields` is the decision. Otherwise the result is an empty dict.
         """
         if not (fields.get("removed") and self._would_not_block(fields)):
             return {}
@@ -380,10 +393,11 @@ class Decider:
 
 
 def at_early_stop(scores: Scores, rule: Rule, reached: Any, whole: Any, fields: Fields) -> Fields:
-    """Adjust a decision for the cases that the run skipped by stopping early.
+    """Return the decision `fields`, adjusted for the cases that the run skipped by stopping early.
 
-    `whole` holds all of the rule's cases, and `reached` holds those that were run. A decision that needs the skipped
-    cases becomes undecided, with the reason `stopped_early`.
+    `whole` indexes all of the rule's cases, and `reached` those that were run. The skipped ones are added to the total,
+    and to the upper bound of a count of failures. The decision becomes INSUFFICIENT_EVIDENCE with the reason
+    `stopped_early` if more cases could have settled it, or if it is a PASS of a rule that needs all of its cases.
     """
     total, state = number_of(scores.whole, whole), fields["state"]
     skipped = total - number_of(scores, reached)
@@ -403,7 +417,9 @@ def at_early_stop(scores: Scores, rule: Rule, reached: Any, whole: Any, fields: 
 def _needs_all(scores: Scores, rule: Rule, whole: Any) -> bool:
     """Return whether the rule may pass only after all its cases have run.
 
-    That holds if it counts failures, or if the skipped cases could send it to manual review.
+    That holds if it has `max_failures`, or if the skipped cases could send it to manual review, through a cluster above
+    the declared size or too many cases that do not pair with the baseline's. `whole` indexes all of the rule's cases,
+    including the skipped ones.
     """
     if rule.max_failures is not None:
         return True

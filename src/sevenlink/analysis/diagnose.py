@@ -26,7 +26,11 @@ _tools_used = WeakKeyDictionary[Record, list[tuple[set[str], set[str]]]]()
 
 
 def diagnosis(scores: Scores) -> list[Fields]:
-    """Return the rows of the diagnose record: the groups of failed or missing cases, and then the assumptions made."""
+    """Return the rows of the diagnose record: the groups of failed or missing cases, and then the assumptions made.
+
+    The groups are by reason code, by slice, by a tool's error or loop, and of the cases that pass in only some
+    replicates.
+    """
     spec = scores.spec
     rows = [row for criterion in spec.criteria for row in _factors(scores, criterion)]
     assumptions = [
@@ -56,7 +60,8 @@ def diagnosis(scores: Scores) -> list[Fields]:
 def _factors(scores: Scores, criterion: Criterion) -> Iterator[Fields]:
     """Yield a row for each group of a criterion's cases that failed, or are missing, with the same reason code.
 
-    Further rows count the cases that pass in only some replicates, and the failures in each slice.
+    Codes beyond the 20 commonest share the group OTHER, and people's labels overrule a judge. Further rows count the
+    cases that pass in only some replicates, and the failures in each slice.
     """
     series, table = scores.outcomes(criterion.name), scores.measured(criterion, "code", "reason")
     overrulings = scores.overrulings(criterion.name)

@@ -27,7 +27,9 @@ _STILL_CACHED = (
 def schedule(clusters: int) -> list[tuple[int, float]]:
     """Return the number of clusters and the share of alpha for each interim analysis and for the final one.
 
-    The list is empty if the suite is too small to stop early.
+    `clusters` is the number in the whole suite, and the final analysis covers them all. The interim ones start at 50
+    clusters, grow by half each time up to half of the suite, and share 20% of alpha. The list is empty for a suite of
+    under 100, which is too small to stop early.
     """
     sizes, size = [], FIRST_INTERIM_CASES
     while 2 * size <= clusters:
@@ -73,8 +75,9 @@ def is_surely_blocked(policy: Policy, decisions: list[dict[str, Any]]) -> bool:
 def needs_another_round(spec: Spec, decisions: list[dict[str, Any]], *, baseline_follows: bool) -> bool:
     """Return whether a run with `scope: suite` should call every case once more.
 
-    It should if some rule is undecided only because its interval is too wide, and no rule blocks for good. A comparison
-    counts only if the baseline has a further round already, or will run one too (`baseline_follows`).
+    It should if some rule is undecided only because its interval is too wide, and no rule blocks for a reason that more
+    rounds cannot remove. A rule whose interval does not use the extra rounds does not count. A comparison counts only
+    if the baseline has a further round already, or will run one too (`baseline_follows`).
     """
     assert spec.rounds
     baseline_has_more = baseline_follows or bool(spec.baseline and (spec.baseline.rounds or 0) > spec.rounds.made)

@@ -1,7 +1,8 @@
 """Defines the values that the analysis derives from the content of cases, each as a `CaseAttribute`.
 
-They are a case's slices, its class, whether it matches a `where`, and the digest by which it pairs with a baseline's
-case. Intervals and decisions read nothing else of a case, so they can be checked from a redacted copy.
+They are a case's slices, its class or true outcome, its place in the order for stopping early, the class or probability
+that its output predicts, whether it matches a `where`, and the digest by which it pairs with a baseline's case.
+Intervals and decisions read nothing else of a case, so they can be checked from a redacted copy.
 """
 
 import hashlib
@@ -57,7 +58,11 @@ def is_within(where: Where) -> CaseAttribute:
 
 
 def class_name(criterion: Criterion) -> CaseAttribute:
-    """Return a `CaseAttribute` that gives each case's expected class, or null if the case is not eligible."""
+    """Return a `CaseAttribute` that gives each case's expected class, or null if the case is not eligible.
+
+    `criterion` is a classification. A case is not eligible if it has no expected class or is outside the criterion's
+    `where`.
+    """
     labelling = criterion.classes or Labelling()
 
     def name(text: str | None) -> str | None:

@@ -28,7 +28,8 @@ def feasibility(scores: Scores) -> list[dict[str, object]]:
     """Return a row for each rule, with `can_pass` (would perfect results pass it?) and an explaining `text`.
 
     Only the number of cases and their clusters and classes matter, not their scores. A rule with `each` is assessed on
-    its smallest slice.
+    its smallest slice. A rule that always goes to a person cannot pass, and an equivalence rule is assessed on results
+    equal to the baseline's.
     """
     rows: list[dict[str, object]] = []
     for rule in scores.spec.policy.rules:
@@ -89,7 +90,9 @@ def _feasibility_in_rounds(
 ) -> tuple[bool, str]:
     """Return whether a rule with `scope: suite` can pass within `max_rounds`, and a text with the rounds it needs.
 
-    The count assumes perfect results or, for non-inferiority and equivalence, results equal to the baseline's.
+    The count assumes perfect results or, for non-inferiority and equivalence, results equal to the baseline's. `known`
+    holds the number of cases or clusters and the metric's range, as fields from `estimate`. `limits` holds the rule's
+    minimum and maximum.
     """
     (floor, ceiling), (least, most) = (known["floor"], known["ceiling"]), limits
     best, who = ceiling if most is None else floor if least is None else (least + most) / 2, "the best results need"
@@ -158,7 +161,11 @@ def _rule_feasibility(scores: Scores, rule: Rule, metric: Metric, series: Series
 
 
 def _paired(ours: Series, theirs: Series | None) -> tuple[Series, Series | None]:
-    """Return the candidate's and the baseline's scores, cut to the eligible cases and to the rounds that both have."""
+    """Return the candidate's and the baseline's scores, cut to the eligible cases and to the rounds that both have.
+
+    `ours` is the candidate's and `theirs` the baseline's. If `theirs` is None, only the candidate's are cut, and None
+    is returned beside them.
+    """
     if theirs is None:
         return ours.take(ours.eligible).first(ours.rounds), None
     eligible, shared = ours.eligible & theirs.eligible, min(ours.values.shape[1], theirs.values.shape[1])
@@ -194,7 +201,7 @@ def rounds_to_pass(metric: Metric, ours: Series, theirs: Series | None, decision
     """Estimate how many rounds of calls in all would pass a rule, or return None if no practical number would.
 
     The results are assumed to stay as they are. `ours` holds the candidate's scores, and `theirs` the baseline's if the
-    rule is a comparison.
+    rule is a comparison. `decision` supplies the rule's limits and the metric's range.
     """
     ours, theirs = _paired(ours, theirs)
     values = per_unit(ours.values - (theirs.values if theirs else 0), groups_in_rounds(metric, ours))

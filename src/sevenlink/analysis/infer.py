@@ -79,10 +79,10 @@ def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
 
 
 def reliability_of(scores: Scores, criterion: str) -> list[Bin]:
-    """Return how well a criterion's predicted probabilities are calibrated.
+    """Return a calibration table for a criterion's predicted probabilities, with a `Bin` for each tenth.
 
-    The cases are grouped by tenths of the probability in their first replicate, and each group says how often its cases
-    came true.
+    The eligible cases are grouped by the probability in their first replicate, and each bin says how often its cases
+    came true. A case without a probability is left out.
     """
     series = scores.series(criterion)
     assert series.forecasts
@@ -93,7 +93,10 @@ def reliability_of(scores: Scores, criterion: str) -> list[Bin]:
 
 
 def metrics(scores: Scores) -> list[Fields]:
-    """Return the rows of the infer record: each metric for the whole suite and each slice, or for each class."""
+    """Return the rows of the infer record: one for each metric on the whole suite and on each slice.
+
+    A metric with a value for each class, such as precision, gets a row for each class instead.
+    """
     spec, rows = scores.spec, []
 
     def row(metric: Metric, label: str | None, cases: Any) -> Fields:
@@ -109,7 +112,10 @@ def metrics(scores: Scores) -> list[Fields]:
 
 
 def with_totals(scores: Scores, rows: list[Fields]) -> list[Fields]:
-    """Add the skipped cases to each metric's `total`. They do not count as `eligible`."""
+    """Return the metrics' `rows` with each `total` raised to include the cases that an early stop skipped.
+
+    Those cases do not count as `eligible`. Without an early stop, the rows are returned unchanged.
+    """
     if scores.whole is scores:
         return rows
     totals = {label: number_of(scores.whole, cases) for label, cases in scores.whole.whole_and_slices()}

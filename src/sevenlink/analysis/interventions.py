@@ -82,7 +82,7 @@ class Trial:
         """Return the scores of the unchanged rerun (the control) and of the changed one (the treatment).
 
         A score is 1 for a pass, 0 for a failure and NaN if it is missing. A case that was not run again is not
-        eligible.
+        eligible. Both have a row for each case that failed in the original run.
         """
         first = self.records.get("control_measure")
         tried = {case_id for (case_id,) in first.rows("case_id")} if first is not None else set()
@@ -270,8 +270,9 @@ class Trial:
 def _observed_factor(relevant: set[str], stages: dict[str, Any]) -> str:
     """Return the code for the stage of a RAG system at which a failed case lost its `relevant` passages.
 
-    It is RETRIEVAL_MISS if none was retrieved, RANKED_OUT if they ranked too low, CONTEXT_ASSEMBLY_LOSS if the size
-    limit cut them, and UNRESOLVED if one reached the context.
+    `relevant` holds their ids, and `stages` what each stage returned. The code is RETRIEVAL_MISS if none was retrieved,
+    RANKED_OUT if they ranked too low, CONTEXT_ASSEMBLY_LOSS if the size limit cut them, and UNRESOLVED if one reached
+    the context.
     """
     if not relevant.isdisjoint(document_ids(stages["context"])):
         return "UNRESOLVED"
@@ -304,7 +305,10 @@ class Reverts(Trial):
 
     @cached_property
     def arms(self) -> tuple[Series, Series]:
-        """Return whether each case recovered (1 or 0) with the system unchanged, and with every change undone."""
+        """Return whether each case recovered (1 or 0) with the system unchanged, and with every change undone.
+
+        A case that could not be measured has NaN. If a case was called several times, its last call counts.
+        """
 
         def arm(calls: dict[str, list[bool | None]]) -> Series:
             recovered = np.array([calls.get(each, [None])[-1:] for each in self.ids], float)
@@ -313,9 +317,11 @@ class Reverts(Trial):
         return arm(self._calls[CONTROL, ()]), arm(self._calls[SEARCH, self._searched[-1]])
 
     def _is_confirmed(self, put_back: PutBack) -> bool:
-        """Return whether a sign test on new calls confirms that undoing these changes helps.
+        """Return whether a sign test on new calls confirms that undoing the changes `put_back` helps.
 
-        The result is True if no such calls were made, as when no case recovered in the control.
+        The test is one-sided, at 5%, and compares each call with a call of the unchanged system. A call that could not
+        be measured counts against the finding. The result is True if no such calls were made, as when no case recovered
+        in the control.
         """
         if (CHECK, put_back) not in self._calls:
             return True

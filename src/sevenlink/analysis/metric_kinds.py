@@ -50,16 +50,17 @@ class MetricKind:
     ) -> int | None:
         """Estimate the sample size needed to meet `limit` with 80% power, or None if no practical size suffices.
 
-        The size is in cases or clusters, and `values` has the observed value of each so far. `sign` is 1 if the limit
-        is a minimum, and -1 if it is a maximum. `is_rate` says that the values are independent passes and failures.
+        The size is in cases or clusters, and `values` has the observed value of each so far. `bounds` is their possible
+        range. `sign` is 1 if the limit is a minimum, and -1 if it is a maximum. `is_rate` says that the values are
+        independent passes and failures.
         """
         raise NotImplementedError
 
 
 def cap(metric: Metric, series: Series) -> int | None:
-    """Return the metric's `max_group_size` if it gives clustered cases equal weight, and otherwise None.
+    """Return the metric's `max_group_size` if the cases have clusters and the metric has `weight: case`, else None.
 
-    Raise `Refusal` if it does so (`weight: case`) without declaring that size.
+    Raise `Refusal` if that size is needed and was not declared.
     """
     if metric.weight == "group" or series.groups is None:
         return None
@@ -72,7 +73,7 @@ def cap(metric: Metric, series: Series) -> int | None:
 
 
 def groups_in_rounds(metric: Metric, series: Series) -> Indexes | None:
-    """Return the cluster codes to use under `scope: suite`, or None if each case counts once.
+    """Return each case's cluster for use under `scope: suite`, or None without clusters or with `weight: case`.
 
     The cases are fixed under that scope, so weighting by case needs no cap on the size of a cluster.
     """
@@ -100,7 +101,9 @@ class Mean(MetricKind):
     ) -> int | None:
         """Estimate the sample size at which the mean meets `limit` with 80% power, or None if none is practical.
 
-        A maximum (`sign` -1) is treated as a minimum on the mirrored values.
+        `values` has the observed value of each case or cluster, and `bounds` is their possible range. `sign` is 1 if
+        the limit is a minimum, and -1 if it is a maximum. `is_rate` says that the values are independent passes and
+        failures.
         """
         if is_rate:
             return stats.cases_needed((sign < 0) + sign * limit, (sign < 0) + sign * float(values.mean()), alpha)
@@ -132,14 +135,15 @@ class EveryReplicate(Mean):
     def chance(self, passes: int, trials: int, k: int) -> float:
         """Return the share of all ways to draw k of a case's trials in which every trial passed.
 
-        This is an unbiased estimate of the chance in k new trials.
+        The case passed `passes` of its `trials`. The share is an unbiased estimate of the chance in k new trials.
         """
         return comb(passes, k) / comb(trials, k)
 
     def series(self, source: Series) -> Series:
-        """Replace each case's scores by one value: the estimate of its chance to pass in k trials.
+        """Replace each case's scores by one value: the estimate of its chance to pass all of k trials.
 
-        A case counts as missing if its chance depends on how its missing trials would have ended.
+        A case counts as missing if its chance depends on how its missing trials would have ended. If the run has fewer
+        than k trials, all cases are missing. In the subclass for pass@k, the chance is that of passing any.
         """
         trials = source.passed.shape[1]
         k = self.metric.k or trials
@@ -162,7 +166,7 @@ class AnyReplicate(EveryReplicate):
     """The metric pass@k: the chance that a case passes in at least one of k trials."""
 
     def chance(self, passes: int, trials: int, k: int) -> float:
-        """Estimate the chance that at least one of k trials passes.
+        """Estimate the chance that at least one of k new trials passes, for a case that passed `passes` of `trials`.
 
         This is equation 1 of Chen and others (2021), "Evaluating large language models trained on code".
         """
@@ -266,7 +270,7 @@ class Recall(OfClasses):
     """The share of one class's cases that are predicted rightly."""
 
     def interval(self, series: Series, alpha: float, baseline: Series | None = None) -> stats.Interval:
-        """Return the interval of a class's recall.
+        """Return the interval of a class's recall or, with a baseline, of the change in it.
 
         The series has only the cases of that class, so a change from the baseline is bounded like a change in a pass
         rate.

@@ -67,9 +67,10 @@ def tested_groups(
 ) -> Iterator[Group]:
     """Yield up to five groups of bad (failed or worsened) cases that share a trait significantly often.
 
-    A trait must be more common among them than among the `good` cases. The most significant one comes first, and its
-    cases are removed before the next is sought. The test is Fisher's exact test on one case per cluster, with
-    Bonferroni's correction for the number of traits.
+    `candidates` holds the traits to try, and `clusters` each case's cluster. A trait must be more common among them
+    than among the `good` cases. The most significant one comes first, and its cases are removed before the next is
+    sought. The test is Fisher's exact test on one case per cluster, with Bonferroni's correction for the number of
+    traits. A trait that fewer than three tested cases have is not tried.
     """
     left, fisher = bad | good, Fisher(len(bad))
     kinds = np.repeat(np.arange(len(candidates)), [len(each.names) for each in candidates])
@@ -95,8 +96,9 @@ def tested_groups(
 def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Indexes]:
     """Pick one of the `left` cases from each cluster for a test. Return a mask of those, and each case's stratum.
 
-    A bad (failed or worsened) case is picked if the cluster has one. Large clusters have one more often, so a stratum
-    holds clusters of similar size, which are compared only with each other. Without clusters, all are picked.
+    `left` marks the cases that are still in the search. One that is `bad` (failed or worsened) is picked if the cluster
+    has any. Large clusters have one more often, so a stratum holds clusters of similar size, which are compared only
+    with each other. Without clusters, all are picked.
     """
     if clusters is None:
         return left, np.zeros(len(left), np.int64)
@@ -113,10 +115,10 @@ def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Index
 def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_all: bool = False) -> Iterator[Group]:
     """Yield up to five groups of bad (failed or worsened) cases that share traits which are rare in good cases.
 
-    No statistical test is made, and no case is in two groups. Larger groups come first. One word can join unlike
-    failures by accident, so a group also ranks higher if several traits select it, and if its word comes from the
-    output. Traits that 90% of the bad cases have would hide smaller groups, so they are skipped; with `of_all`, only
-    they are used.
+    `candidates` holds the traits to try. No statistical test is made, no case is in two groups, and a group has at
+    least three cases and 5% of the bad ones. Larger groups come first. One word can join unlike failures by accident,
+    so a group also ranks higher if several traits select it, and if its word comes from the output. Traits that 90% of
+    the bad cases have would hide smaller groups, so they are skipped; with `of_all`, only they are used.
     """
     total = int(bad.sum())
     least, most = (_NEARLY_ALL, np.inf) if of_all else (_SMALLEST_SHARE, _NEARLY_ALL)
@@ -161,8 +163,8 @@ def _telling(
     """Yield each trait that is common among bad (failed or worsened) cases and at most half as common in good ones.
 
     A tuple holds the number of bad cases with the trait, its index in `candidates`, and its code there. At least
-    `fewest` and under `limit` bad cases must have it. Passing cases often have no reason from their evaluator, so a
-    word from a reason must also be rare in their outputs.
+    `fewest` and under `limit` bad cases must have it, and at most half as many good ones. Passing cases often have no
+    reason from their evaluator, so a word from a reason must also be rare in their outputs.
     """
     total, rest = int(bad.sum()), int(good.sum())
     in_good = [each.counts(good) for each in candidates]
@@ -194,7 +196,8 @@ class Split(NamedTuple):
 def patterns(scores: Scores) -> list[Fields]:
     """Return a row for each pattern found among failed or worsened cases, largest first.
 
-    After those comes a row for each criterion with its failed or worsened cases that are in no pattern.
+    For a criterion that was compared with a baseline, the cases that got worse are searched, and otherwise those that
+    failed. After the patterns comes a row for each criterion with its failed or worsened cases that are in no pattern.
     """
     splits = [split for each in scores.spec.criteria if (split := _split(scores, each)).bad.any()]
     cases, searched = _Cases(scores), sum(split.bad.sum() >= FEWEST for split in splits)
@@ -266,7 +269,7 @@ class _Cases:
 
     @cached_property
     def tools(self) -> list[set[str]]:
-        """Return, for each observation, the tools that it called and its errors and loops."""
+        """Return a set of traits for each output: "a call of NAME" for each tool, and its tool errors and loops."""
         used = tools_used(self.records["transcript"])
         return [{f"a call of {clip(name, 80)}" for name in names} | problems for names, problems in used]
 

@@ -28,8 +28,9 @@ class RankedSystem(NamedTuple):
 def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:
     """Return the metric to rank by, or raise ConfigError if a system lacks it or it cannot be ranked.
 
-    Without `metric_id`, it is the first metric of a criterion that a rule names, or else the first criterion. A metric
-    that cannot be ranked, such as a class's precision, is then replaced by its criterion's mean.
+    `specs` has one spec for each system. Without `metric_id`, the choice is among the metrics that all systems have:
+    the first that a rule of the first system names and that is not of a usage figure, or else the first criterion. A
+    metric that cannot be ranked, such as a class's precision, is then replaced by its criterion's mean.
     """
     known = [spec.all_metrics() for spec in specs]
     shared = {name: each for name, each in known[0].items() if all(name in other for other in known)}
@@ -59,8 +60,9 @@ def _can_rank(metric: Metric) -> bool:
 def ranked(systems: Sequence[RankedSystem], metric: Metric, alpha: float) -> tuple[list[Fields], list[str]]:
     """Return a row for each system, best first, and notes on what limits the comparison.
 
-    A row has the metric's interval, and names the best system that is surely better (`beaten_by`), if there is one.
-    Raise ConfigError if the systems cannot be compared on the metric.
+    A row has the metric's interval, and names the best system that is surely better (`beaten_by`), if there is one. For
+    that comparison, alpha is divided by the number of other systems. Raise ConfigError if the systems cannot be
+    compared on the metric.
     """
     notes = _check_alike(systems, metric)
     series = _on_the_same_cases(systems, metric, notes)
@@ -134,10 +136,12 @@ def _on_the_same_cases(systems: Sequence[RankedSystem], metric: Metric, notes: l
 def _true_classes(
     own: Sequence[Series], positions: Sequence[Indexes], wanted: NDArray[np.bool_], groups: Indexes | None
 ) -> Predictions | None:
-    """Return the true class of each case of all systems, or None if no system's criterion is a classification.
+    """Return `Predictions` with the true class of each case in the list of all systems' cases, and no predicted ones.
 
-    `wanted` marks the cases that are ranked on. The result holds no predicted classes, because every metric that can be
-    ranked needs only the scores and the true classes.
+    The result is None if no system's criterion is a classification. `own` holds each system's scores, and `positions`
+    the index of each of its cases in the list. Every case in the list gets a row. `groups` (each case's cluster) and
+    `wanted` (whether it is ranked on) serve only to count the size of each cluster. No predicted classes are needed,
+    because every metric that can be ranked uses only the scores and the true classes.
     """
     found = [(series.predictions, at) for series, at in zip(own, positions) if series.predictions]
     if not found:
@@ -167,7 +171,8 @@ def _spread(series: Series, at: Indexes, size: int) -> Series:
 def _positions(systems: Sequence[RankedSystem]) -> tuple[list[Indexes], int]:
     """Give each distinct case of all systems an index, and return each system's indexes and the number of cases.
 
-    Cases match by id and content, but a file may leave out a case's input or expected value.
+    Two cases are the same if they have the same id, input and expected value. An input or expected value that one of
+    them lacks, as in a file of results, matches any.
     """
     known: dict[str, list[tuple[int, list[str | None]]]] = {}
     by_record: dict[str, Indexes] = {}
@@ -222,7 +227,8 @@ def _groups(own: Sequence[Series], positions: Sequence[Indexes], size: int) -> I
 def expense(scores: Scores, alpha: float) -> Fields:
     """Return a system's mean cost per answer, and its median latency with an interval.
 
-    The cost is None unless every answer has a cost.
+    Calls that ended in an error are left out of the cost, which is None unless every other call has one. The latency is
+    None if no call has one.
     """
     cost, latency = scores.series("cost").values, scores.series("latency_ms")
     is_answered = scores.records["observe"].table("error_kind")["error_kind"].is_null().to_numpy(zero_copy_only=False)

@@ -28,7 +28,8 @@ def refusal_to_decide(
     """Return a reason code and message if the rule cannot be decided on its interval, and otherwise None.
 
     The rule then goes to manual review. The reasons are: no valid interval, rounds that a cache answered, an
-    approximate interval that the policy does not allow, an unfit baseline, and a judge that is not validated.
+    approximate interval that the policy does not allow, an unfit baseline, and a judge that is not validated. `fields`
+    holds the rule's interval, and `cases` indexes its cases.
     """
     spec, policy = judging.scores.spec, judging.scores.spec.policy
     if fields.get("refusal"):
@@ -55,7 +56,12 @@ def refusal_to_decide(
 
 
 def _refusal_to_compare(pairs: Pairs, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
-    """Return a reason code and message if the baseline had another evaluator or too few cases pair, else None."""
+    """Return a reason code and message if the baseline had another evaluator or too few cases pair, else None.
+
+    `fields` holds the comparison. The policy's `allow_changed_evaluators` lifts the first reason, and its
+    `max_unpaired` sets the limit for the second. From the second version of pairing (`Baseline.pairing`), only removed
+    cases count towards that limit.
+    """
     scores, spec, policy = pairs.scores, pairs.scores.spec, pairs.scores.spec.policy
     if fields["evaluator_changed"] and not policy.allow_changed_evaluators:
         advice = (
@@ -98,7 +104,8 @@ def doubt_about(
 
     The signs are the doubts in `spec` that apply to this metric, a result that depends on a weighting of clusters which
     the suite did not choose, and a limit that no result could fail. `fields` are those of the decision, and `change` is
-    the metric's comparison with the baseline, if there is one.
+    the metric's comparison with the baseline, if there is one. A rule with `max_failures` is checked only for the first
+    kind of sign.
     """
     for doubt in spec.doubts:
         if doubt.reason == NO_COMPARISON and not _has_regressed(change):
@@ -121,7 +128,10 @@ def doubt_about(
 
 
 def _has_regressed(change: Fields | None) -> bool:
-    """Return whether a metric has a comparison with the baseline, by the same evaluator, that is surely worse."""
+    """Return whether `change`, a metric's comparison with the baseline, shows it to be surely worse.
+
+    The result is False if there is no comparison, or if the two runs had different evaluators.
+    """
     if not change or change["evaluator_changed"]:
         return False
     return is_surely_worse(change, lower_is_better=change["lower_is_better"])
@@ -139,7 +149,11 @@ def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
 
 
 def _needs_rise_to_be_gain(rule: Rule, metric: Metric, fields: Fields) -> bool:
-    """Return whether a comparison only assumes that higher is better, and would not pass if lower were better."""
+    """Return whether a comparison only assumes that higher is better, and would not pass if lower were better.
+
+    It only assumes so if the rule does not state `lower_is_better` and the metric does not set it. `fields` holds the
+    comparison's interval.
+    """
     if not rule.kind or rule.lower_is_better is not None or metric.lower_is_better:
         return False
     return state_of(fields.get("lower"), fields.get("upper"), *rule.limits(True)) != State.PASS

@@ -62,7 +62,8 @@ class Labelled(NamedTuple):
     def overrulings(self, verdicts: NDArray[np.float64]) -> dict[int, dict[str, Any]]:
         """Return the status, code and reason to show for each output whose label differs from the judge's verdict.
 
-        An output on which people disagree is included, as missing. The keys are row numbers in the observe record.
+        `verdicts` holds the judge's verdicts on all outputs of the run. An output on which people disagree is included,
+        as missing. The keys are row numbers in the observe record.
         """
         differs = self.passed != verdicts.ravel()[self.slots]
         pairs = zip(self.slots[differs].tolist(), self.passed[differs].tolist())
@@ -105,7 +106,10 @@ class Predictions(NamedTuple):
         )
 
     def confusion(self) -> Counter[tuple[int, int]]:
-        """Count the outputs for each pair of true and predicted class codes."""
+        """Count the outputs for each pair of true and predicted class codes.
+
+        Cases that are not eligible are left out.
+        """
         eligible = self.take(self.truth >= 0)
         return Counter(
             zip(eligible.truth.repeat(self.predicted.shape[1]).tolist(), eligible.predicted.ravel().tolist())
@@ -233,7 +237,8 @@ class Scores:
     def whole(self) -> "Scores":
         """Return a view of the whole dataset, including the cases that an early stop skipped.
 
-        That view has no scores. If the run did not stop early, return this object itself.
+        That view has the cases and the baseline, and none of this run's scores. If the run did not stop early, return
+        this object itself.
         """
         return self._whole or self
 
@@ -289,7 +294,10 @@ class Scores:
         return list(self.ids.take(cases).to_pylist())
 
     def slices(self, path: str) -> dict[str, Indexes]:
-        """Return the indexes of the cases in each slice of this path, keyed by `path=value`."""
+        """Return the indexes of the cases in each slice of this path, keyed by `path=value`.
+
+        After an early stop, a slice that the run did not reach is included, with no cases.
+        """
         if path not in self._slices:
             encoded = slice_value(path).of(self.records["cases"]).dictionary_encode()
             codes, labels = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
@@ -350,7 +358,11 @@ class Scores:
         return self._labelled[source]
 
     def verdicts(self, source: str) -> Series:
-        """Return a criterion's scores with people's labels in place of its judge's verdicts, where there are any."""
+        """Return a criterion's scores with people's labels in place of its judge's verdicts, where there are any.
+
+        `source` names the criterion. An output on which people disagree becomes missing. On a graded criterion, a label
+        without a grade changes whether the output passed, and leaves the judge's score.
+        """
         series, labelled, criterion = self.series(source), self.labelled(source), self.spec.criterion(source)
         if labelled is None or criterion is None:
             return series
@@ -366,8 +378,9 @@ class Scores:
     def outcomes(self, source: str) -> Series:
         """Return a criterion's scores as they are used to list cases as failed or passed.
 
-        People's labels overrule a judge. If a graded criterion has no pass mark, only its worst score fails and only
-        its best score passes, as they would under any mark. For the scores between, `passed` is NaN.
+        People's labels overrule a judge. If a graded criterion has no `pass_at`, and no rule or metric counts its
+        passes, only its worst score fails and only its best score passes, as they would under any mark. For the scores
+        between, `passed` is NaN.
         """
         series = self.verdicts(source)
         if source not in self.spec.unmarked:

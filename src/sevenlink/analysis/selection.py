@@ -41,7 +41,8 @@ def selected(scores: Scores, rule: Rule) -> NDArray[np.bool_] | None:
 def cases_of(scores: Scores, rule: Rule) -> dict[str | None, Any]:
     """Return the cases of each of the rule's decisions (one per slice or class), keyed by the decision's label.
 
-    The cases are an array of indexes or a slice object. The label is None for a rule on all cases.
+    The cases are an array of indexes or a slice object. The label is None for a rule on all cases. Cases outside the
+    rule's `where` are left out. After an early stop, a slice that was not reached is included, with no cases.
     """
     if rule.is_of_classes:
         return {name: part.cases for name, part in _class_parts(scores, rule).items()}
@@ -67,8 +68,8 @@ def by_class(
 ) -> dict[str, Part]:
     """Return the metric and the cases for each class of a classification, keyed by `class=NAME`.
 
-    Only `cases` are considered, and only the classes in `codes` if it is given. A class gets only its own cases, unless
-    the metric also counts other classes' cases, as precision does.
+    Only `cases` are considered, and only the classes in `codes` if it is given. A class gets only the cases that truly
+    have it, unless the metric also counts other classes' cases, as precision does. Then it gets all of `cases`.
     """
     known, truth = scores.classes(_classification(scores, metric))
     among, parts = np.arange(scores.cases)[cases], {}
@@ -135,9 +136,10 @@ def largest_part(scores: Scores, rule: Rule) -> int:
 def check_selections(spec: Spec, records: Records, as_written: set[str] | None) -> list[str]:
     """Raise ConfigError if a slice, class or `where` does not fit the cases, and otherwise return any warnings.
 
-    The warnings are about slice or class values that differ only in letter case or spacing. A `where` is normally
-    refused if other cases nearly match it. `as_written` names the criteria that are exempt from this. If it is None,
-    the criteria's `where` filters were checked before and are not checked again.
+    The warnings are about slice or class values that differ only in letter case or spacing. Such values raise instead
+    if they would split the failures that a rule counts, or the class that it names. A `where` is normally refused if
+    other cases nearly match it. `as_written` names the criteria that are exempt from this. If it is None, the
+    criteria's `where` filters were checked before and are not checked again.
     """
     _check_slices(spec, records)
     for each in spec.criteria:
@@ -166,7 +168,7 @@ def check_selections(spec: Spec, records: Records, as_written: set[str] | None) 
 
 
 def _check_slices(spec: Spec, records: Records) -> None:
-    """Refuse a slice for which no case has a value, or which has more values than the limit allows."""
+    """Raise ConfigError if no case has a value for a slice's path, or if the path has over 500 distinct values."""
     for path in spec.slices:
         values = set(slice_value(path).of(records["cases"]).unique().to_pylist())
         if values == {NO_VALUE}:

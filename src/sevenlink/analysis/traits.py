@@ -101,7 +101,10 @@ def _traits(kind: str, rows: Indexes, encoded: Any, is_own: Any, parts_of: Calla
 
 
 def _pairs(rows: Indexes, codes: Any) -> tuple[Indexes, Indexes]:
-    """Expand a list of trait codes for each row into sorted, distinct (row, code) pairs, returned as two arrays."""
+    """Expand a list of trait codes for each row into sorted, distinct (row, code) pairs, returned as two arrays.
+
+    `codes[i]` is a list of codes that belongs to row `rows[i]`, and a row may have several lists.
+    """
     pairs = rows[pc.list_parent_indices(codes).to_numpy()].astype(np.int64) << 32 | pc.list_flatten(codes).to_numpy()
     pairs.sort()
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
@@ -109,7 +112,11 @@ def _pairs(rows: Indexes, codes: Any) -> tuple[Indexes, Indexes]:
 
 
 def words_in(kind: str, texts: Any) -> Traits:
-    """Return `Traits` that record which words each text contains. In a script without spaces, a character is a word."""
+    """Return `Traits` that record which words each text contains. In a script without spaces, a character is a word.
+
+    `texts` is an Arrow array with a text for each row, and `kind` names what they are, such as "input". Letter case is
+    ignored.
+    """
     return _traits(kind, *_pieces(texts), pc.ascii_is_alnum, _words_of_each)
 
 
@@ -135,7 +142,8 @@ def _words_of_each(pieces: Any) -> Any:
 def values_in(kind: str, column: Any) -> Traits:
     """Return `Traits` that record which values each row of a JSON column holds, named `=VALUE` or `.PATH=VALUE`.
 
-    Each item of a list counts as a value. Nulls, and values nested more than three levels deep, are left out.
+    `kind` names the column, such as "metadata". Each item of a list counts as a value. Nulls, and values nested more
+    than three levels deep, are left out.
     """
     present = pc.not_equal(column.fill_null("null"), "null")
     values = pc.binary_replace_slice(column.filter(present), 0, 0, "=")
@@ -181,7 +189,7 @@ def emptiness(texts: Any) -> Traits:
 
 
 def listed(kind: str, names: Iterable[Iterable[str]]) -> Traits:
-    """Build `Traits` from a list of trait names for each row."""
+    """Build `Traits` of the given `kind`, such as "transcript", from a list of trait names for each row."""
     lists = pa.array([sorted(set(each)) for each in names], pa.list_(pa.string()))
     encoded = pc.list_flatten(lists).dictionary_encode()
     return Traits(kind, encoded.dictionary, pc.list_parent_indices(lists).to_numpy(), encoded.indices.to_numpy())

@@ -1,7 +1,7 @@
 """Hides the secrets in a suite's settings before they are stored, and fills them in before they are sent.
 
-A hidden value is replaced by a short digest of it, so that changing the value still changes the fingerprint by which
-Sevenlink tells whether a system is the same.
+A hidden value is replaced by a mask. Unless it is a credential, such as an API key, a short digest follows the mask.
+Changing the value then still changes the fingerprint, by which Sevenlink tells whether a system is the same.
 """
 
 import os
@@ -46,8 +46,9 @@ def conceal(settings: Any, key: str = "") -> Any:
 def _hidden(name: str, text: str, *, is_sent_key: bool = False) -> str:
     """Return the stored form of a secret: its `${NAME}` reference without the default, or else a mask.
 
-    Unless the secret is only a credential, a short digest follows the mask, so that a change still shows. Set
-    `is_sent_key` for a header or a URL parameter, where more names count as credentials.
+    `text` is the secret as it was written, and `name` is its key. Unless the secret is only a credential, a short
+    digest follows the mask, so that a change still shows. Set `is_sent_key` for a header or a URL parameter, where more
+    names count as credentials.
     """
     if REFERENCE.search(text):
         return REFERENCE.sub(lambda found: found[0].partition(":-")[0].rstrip("}") + "}", text)
@@ -63,10 +64,12 @@ def _remember_if_literal(text: str) -> None:
 
 
 def _concealed_block(value: Any, name: str) -> Any:
-    """Mask the secrets in a free-form block of settings, such as `config`.
+    """Return a copy of a free-form block of settings, such as `config`, with its secrets masked.
 
-    Everything nested under a key such as `secrets` is hidden. Such a value still counts towards the system's
-    fingerprint, unless its own name or form shows that it is a credential.
+    `name` is the key under which `value` stands. A value is hidden if its name or form marks it as a secret, if it
+    holds the value of a secret environment variable, or if it is nested under a key such as `secrets`. In other URLs,
+    only the passwords and keys are masked. Secrets that were typed in are also registered, so that later text is
+    redacted too.
     """
     if isinstance(value, dict):
         within = _SECRET_BLOCK_PREFIX if name.startswith(_SECRET_BLOCK_PREFIX) or secrets.is_secret_name(name) else ""
@@ -131,12 +134,19 @@ def _without_keys(url: str) -> str:
 
 
 def is_read_late(name: str) -> bool:
-    """Return whether a `config` key suggests a secret, so that a `${NAME}` under it is expanded only when sent."""
+    """Return whether a `config` key's name suggests a secret, as `api_key` does.
+
+    A `${NAME}` under such a key is expanded only just before it is used, and not when the suite is loaded.
+    """
     return bool(SECRET_NAME.search(name)) or secrets.is_credential(name, "${NAME}")
 
 
 def revealed(config: Any, name: str = "") -> Any:
-    """Return a `config` block in which the references to secrets are replaced by their values."""
+    """Return a `config` block in which the references to secrets are replaced by their values.
+
+    Those are each `${secret:NAME}`, and each `${NAME}` directly under a key that suggests a secret. `name` is the key
+    under which `config` stands. The values are registered, so that they are masked from now on.
+    """
     if isinstance(config, dict):
         return {key: revealed(item, key) for key, item in config.items()}
     if isinstance(config, list):
@@ -166,7 +176,8 @@ def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
 def reference_digests(config: Any) -> dict[str, str]:
     """Return a digest of the value of each secret `${NAME}` in a `config` block, for use in a fingerprint.
 
-    Credentials, such as API keys, are left out, so that replacing a key does not count as changing the system.
+    The keys are of the form "value of config.PATH". Credentials, such as API keys, are left out, so that replacing a
+    key does not count as changing the system.
     """
 
     def walk(value: Any, path: str, name: str) -> Iterator[tuple[str, str]]:
@@ -206,7 +217,11 @@ def _marks(settings: BaseModel, left_out: tuple[str, ...] = ()) -> dict[str, str
 
 
 def with_marks_revealed(value: Any) -> Any:
-    """Return a copy of settings with each `${secret:NAME}` filled in, except in those that are expanded when sent."""
+    """Return a copy of settings with each `${secret:NAME}` replaced by the value of that environment variable.
+
+    The fields `config`, `body`, `headers`, `url` and `base_url` are left as they are, because they are expanded only
+    when they are sent.
+    """
     if isinstance(value, BaseModel):
         given = value.model_fields_set - set(_READ_WHEN_SENT)
         return value.model_copy(update={name: with_marks_revealed(getattr(value, name)) for name in given})
@@ -223,7 +238,10 @@ def _address_in(value: str) -> str:
 
 
 def holds_revealed_secret(settings: BaseModel) -> bool:
-    """Return whether `with_marks_revealed` puts the value of any secret into these settings."""
+    """Return whether the settings have a `${secret:NAME}` in any field that `with_marks_revealed` fills in.
+
+    Fields that are expanded only when sent, such as `headers` and `url`, do not count.
+    """
     return bool(_marks(settings, _READ_WHEN_SENT))
 
 

@@ -51,8 +51,8 @@ def passages(value: Any) -> list[Passage]:
 def grades(value: Any) -> dict[str, float]:
     """Return the relevance grade of each document by its id, leaving out grades of 0 or less.
 
-    The value may be [{doc_id, grade}], a list of ids, {id: grade} or a single id. The default grade is 1, and a
-    repeated document gets its highest grade.
+    `value` may be [{doc_id, grade}], a list of ids, {id: grade} or a single id. The default grade is 1, and a repeated
+    document gets its highest grade.
     """
     if isinstance(value, dict):
         value = [value] if "doc_id" in value else [{"doc_id": name, "grade": grade} for name, grade in value.items()]
@@ -90,5 +90,8 @@ def gold_context(expected: Any) -> list[Passage]:
 
 
 def relevant_ids(expected: Any) -> set[str]:
-    """Return the ids of the documents under `relevant` in a case's expected value, or else those in `gold_context`."""
+    """Return the ids of the documents under `relevant` in a case's expected value, or else those in `gold_context`.
+
+    Documents with a grade of 0 or less are not relevant. `gold_context` is used if that leaves none.
+    """
     return set(grades(_label(expected, "relevant")) or document_ids(gold_context(expected)))

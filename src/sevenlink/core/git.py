@@ -68,7 +68,10 @@ def shallow_error(consequence: str) -> ConfigError:
 
 
 def not_checked_out_error(version: str, named: str, checked_out: str, advice: str) -> ConfigError:
-    """Return the refusal of a system's version that names another commit than the one that is checked out."""
+    """Return the ConfigError for a system's version that names a commit other than the one that is checked out.
+
+    `named` is the commit that `version` stands for, and `advice` ends the message.
+    """
     problem = f"the version {version} is the commit {named:.12}, and {checked_out:.12} is checked out, so nothing ran"
     return ConfigError("version_not_checked_out", f"{problem}. {advice}")
 
@@ -96,7 +99,8 @@ def git_state(folder: Path) -> GitState | None:
 def _has_overlooked_change(folder: Path) -> bool:
     """Return whether the checkout has a changed file that `git status` does not report.
 
-    Git skips the files that are marked assume-unchanged or skip-worktree, so those are compared here.
+    Git skips the files that are marked assume-unchanged or skip-worktree, so those are compared here. The result is
+    also True if git fails.
     """
     try:
         for entry in git(folder, "ls-files", "--stage", "-v", "-z", ":/").split("\0"):

@@ -88,9 +88,9 @@ def secret_parts(name: str, value: str) -> list[str]:
 
 
 def is_ordinary_word(text: str) -> bool:
-    """Return whether a text is only letters and does not look random, as the password `postgres` does not.
+    """Return whether a text has only letters and does not look random. The password `postgres` is such a word.
 
-    Such a secret could appear in an output by chance.
+    A secret of this kind could appear in an output by chance.
     """
     return text.isalpha() and not _looks_random(text)
 
@@ -103,7 +103,9 @@ def _names_a_secret(name: str) -> bool:
 def _looks_like_a_password(words: str, value: str) -> bool:
     """Return whether an environment variable's value could be a password that a person made up.
 
-    `words` is the variable's name in snake case.
+    It could if it is a long phrase of words joined by hyphens or underscores, or has letters and a symbol such as `!`
+    and is no email address. `words` is the variable's name in snake case. Under a name for a thing, such as `project`,
+    a phrase never counts, and any other value also needs a digit or an inner capital.
     """
     names_a_thing = _NAME_OF_A_THING.search(words) and not _HINT_OF_A_SECRET.search(words)
     if _PHRASE.fullmatch(value):

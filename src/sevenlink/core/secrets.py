@@ -108,7 +108,10 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def is_secret_parameter(name: str, value: str) -> bool:
-    """Return whether the value of a URL parameter or of a header must be kept out of the store."""
+    """Return whether the value of a URL parameter or of a header must be kept out of the store.
+
+    That is so for any secret setting (`is_secret`), and also for a credential under a name such as `key` or `sig`.
+    """
     return is_secret(name, value) or is_credential_parameter(name, value)
 
 
@@ -176,7 +179,8 @@ def remember_credentials(name: str, value: str) -> None:
 def remember_variable(name: str, value: str) -> None:
     """Register an environment variable's value and its secret parts for masking, unless it is plainly no secret.
 
-    A part that is an ordinary word is masked only in errors and messages, and not in systems' outputs.
+    A part is, for example, the password in a connection string. One under 6 characters is ignored. One that is under 8
+    characters or an ordinary word is masked only in errors and messages, and not in systems' outputs.
     """
     value = storable(value)
     remember_credentials(name, value)
@@ -186,14 +190,19 @@ def remember_variable(name: str, value: str) -> None:
 
 
 def may_be_secret(name: str, value: str) -> bool:
-    """Return whether an environment variable's value must be kept out of the store."""
+    """Return whether an environment variable's value must be kept out of the store.
+
+    That is so for a credential, and for any value that is not plainly harmless by its name and form (`secret_parts`). A
+    value under 4 characters never counts.
+    """
     return len(value.strip()) >= SHORTEST and (is_credential(name, value) or bool(secret_parts(name, value)))
 
 
 def is_from_secret_variable(text: str) -> bool:
     """Return whether a text contains the value of an environment variable that may be secret.
 
-    This happens after `--set key=$KEY`. Any such value is also registered for masking.
+    This happens after `--set key=$KEY`. Any such value is also registered for masking. A value under 6 characters is
+    ignored, and one that is under 8 or an ordinary word counts only if it is the whole text.
     """
     if len(text) < _SHORTEST_IN_VARIABLES:
         return False
@@ -214,16 +223,19 @@ def any_known() -> bool:
 
 
 def holds_secret(text: str) -> bool:
-    """Return whether an output contains a known secret.
+    """Return whether an output contains a registered secret that `masked` would mask.
 
-    A short secret is ignored unless it was marked as one, because it could be an ordinary word.
+    A short or word-like secret is ignored unless it came from a `${secret:NAME}`, because it could be there by chance.
     """
     may_hold = bool(_in_outputs) and len(text) >= len(_in_outputs[-1]) and any(map(text.__contains__, _in_outputs))
     return may_hold and _with_masks(_in_outputs, text) != text
 
 
 def may_hold_secret(data: bytes) -> bool:
-    """Return whether these UTF-8 bytes contain a known secret. The bytes may be many outputs joined together."""
+    """Return whether these UTF-8 bytes contain any registered secret that is masked in outputs.
+
+    This is a quick first check on many outputs joined together. After a True, `holds_secret` decides for each output.
+    """
     return any(secret.encode(errors="surrogatepass") in data for secret in _in_outputs)
 
 
@@ -242,7 +254,8 @@ def _with_masks(secrets: Iterable[str], text: str) -> str:
 def masked(text: str) -> str:
     """Return an output or a score's reason with known secrets masked. Valid JSON stays valid JSON.
 
-    Unlike `redact`, this leaves short or word-like secrets that were not marked as secret.
+    Unlike `redact`, this leaves short or word-like secrets unless they came from a `${secret:NAME}`. If a secret spans
+    several JSON values, the whole text becomes one mask.
     """
     replaced = partial(_with_masks, _in_outputs)
 
@@ -306,8 +319,8 @@ def expand(text: str, *, marks_credentials: bool = False) -> str:
 def expand_url(url: str) -> str:
     """Replace each `${NAME}` in a URL by its environment variable, except where the value could be a secret.
 
-    A `${secret:NAME}` stays a reference, as does one that supplies part of the login or the query. One in the path of a
-    web address, as in a webhook, is rewritten to `${secret:NAME}` if its value may be a secret.
+    A `${secret:NAME}` stays a reference, as does a `${NAME}` that supplies part of the login or the query. A `${NAME}`
+    in the path of a web address, as in a webhook, is rewritten to `${secret:NAME}` if its value may be a secret.
     """
 
     def public(reference: re.Match[str]) -> str:
@@ -341,7 +354,10 @@ def reveal_marked(text: str) -> str:
 
 
 def reveal_url(url: str) -> str:
-    """Return a URL with each `${NAME}` expanded, and register those values, its password and keys as secrets."""
+    """Return a URL with each `${NAME}` expanded, and register those values, its password and keys as secrets.
+
+    This applies to `${secret:NAME}` too. Values that go into the query are URL-encoded.
+    """
     address, mark, query = url.partition("?")
     whole = reveal(address) + mark + reveal(query, lambda value: quote(value, safe="%"))
     if login := URL_LOGIN.search(whole):
@@ -361,9 +377,9 @@ def short_digest(text: str) -> str:
 def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.Pattern[str] = REFERENCE) -> str | None:
     """Return a short digest of a secret setting's value for a fingerprint, or None if the value is only a credential.
 
-    The `${NAME}` references in `text` that match `references` are expanded, and credentials in the value are masked, so
-    that replacing a key does not change the digest. Set `is_sent_key` for a header or a URL parameter, where more names
-    count as credentials.
+    `name` is the setting's key, and `text` its value as written. The `${NAME}` references in `text` that match
+    `references` are expanded, and credentials in the value are masked, so that replacing a key does not change the
+    digest. Set `is_sent_key` for a header or a URL parameter, where more names count as credentials.
     """
     if (is_credential_parameter if is_sent_key else is_credential)(name, references.sub(_value, text)):
         return None
@@ -375,7 +391,8 @@ def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
     """Return short digests of the values of a URL's query parameters and of the headers, for use in a fingerprint.
 
     `${NAME}` references are expanded first, and an address that holds a `${secret:NAME}` gets a digest too. Credentials
-    are left out, so that replacing a key does not count as changing the system.
+    are left out, so that replacing a key does not count as changing the system. So is a value that was typed in under a
+    name that hints at a key, because the stored settings cover it already.
     """
     address, has_query, _ = url.partition("?")
     places = [*headers.items(), *_QUERY_PAIR.findall(url if has_query else REFERENCE.sub(_value, url))]

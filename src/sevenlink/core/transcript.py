@@ -47,7 +47,8 @@ class ToolCall(NamedTuple):
 def is_error(result: Message) -> bool:
     """Return whether a tool's result is an error.
 
-    OpenAI's formats have no flag for that, so the start of the text is checked too.
+    It is if its `error` flag is set. OpenAI's formats have no such flag, so a text that starts like `Error:`,
+    `ValueError:` or a JSON object with an "error" counts too.
     """
     return bool(result.get("error") or _SAYS_ERROR.match(result["content"][:200]))
 
@@ -80,7 +81,8 @@ def names_called(transcript: Transcript) -> list[str]:
 def unfit(reason: str, kind: str = MAY_HIDE_CALLS) -> Message:
     """Return a message to add to a transcript, which marks that some of its tool calls may be missing.
 
-    Evaluators of tool calls treat a transcript with this mark as unfit to be scored.
+    Evaluators of tool calls treat a transcript with this mark as unfit to be scored. `kind` is MAY_HIDE_CALLS, or
+    UNREADABLE if a whole message was lost.
     """
     return {"role": "system", "content": f"Tool calls may be missing: {reason}", "unfit": kind}
 
@@ -94,7 +96,10 @@ def why_unfit(transcript: Transcript) -> str | None:
 
 
 def with_offered(transcript: Transcript, names: Iterable[str]) -> Transcript:
-    """Return a transcript whose first message also lists the names of the tools that the agent was offered, if any."""
+    """Return the transcript with `names`, the tools that the agent was offered, listed in its first message.
+
+    The transcript is returned unchanged if it is empty or there are no names.
+    """
     offered = sorted(set(names))
     return [transcript[0] | {OFFERED: offered}, *transcript[1:]] if transcript and offered else transcript
 
@@ -203,7 +208,11 @@ def faults_in(scores: Iterable[Mapping[str, Any]]) -> Faults:
 
 
 def steps(transcript: Transcript, faults: Faults) -> Iterator[Step]:
-    """Split a transcript into the items that are displayed, and attach to each tool call its `faults`."""
+    """Split a transcript into the items that are displayed, and attach to each tool call its `faults`.
+
+    `faults` holds the evaluators' complaints, by the number of the call. A mark that calls may be missing becomes an
+    item of the kind "error".
+    """
     calls = tool_calls(transcript)
     answered, upcoming, turn = {id(call.result): call for call in calls}, iter(calls), 0
     for message in transcript:

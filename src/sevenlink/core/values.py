@@ -150,9 +150,9 @@ def count(number: int, noun: str) -> str:
 
 
 def lookup(value: Any, path: str | None) -> Any:
-    """Return the value at a dotted path (`a.0.b` or `a[0].b`), or ABSENT if there is none.
+    """Return the part of a JSON `value` at a dotted path (`a.0.b` or `a[0].b`), or ABSENT if there is none.
 
-    A key may itself contain dots. An empty path or None gives `value` itself.
+    A key may itself contain dots, and a negative index counts from the end. An empty path or None gives `value` itself.
     """
     if not path:
         return value
@@ -227,7 +227,10 @@ class Remembered(dict[tuple[str | None, ...], Any]):
 
 
 def decimals(*values: float | None) -> int:
-    """Return how many decimal places to show (0, 1, 3 or 6), which is fewer the larger the largest value is."""
+    """Return how many decimal places to show these values with, going by the one of the largest magnitude.
+
+    The result is 0 from 1,000 up, 1 from 100 up, 3 from 0.01 up and for zero, and otherwise 6.
+    """
     size = max((abs(value) for value in values if value is not None), default=1)
     return 0 if size >= 1000 else 1 if size >= 100 else 3 if size >= 0.01 or size == 0 else 6
 

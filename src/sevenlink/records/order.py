@@ -50,7 +50,11 @@ def _positions(seed: int, cases: Record) -> Any:
 
 
 def first_clusters(cases: Record, seed: int, clusters: int) -> set[str]:
-    """Return the ids of the cases in the first `clusters` clusters of the seeded order."""
+    """Return the ids of the cases in the first `clusters` clusters of the seeded order.
+
+    That is the random order in which a run that may stop early takes its cases. A case without a group is a cluster of
+    its own.
+    """
     places = position(seed).of(cases).to_pylist()
     return {case_id for (case_id,), place in zip(cases.rows("case_id"), places) if place < clusters}
 

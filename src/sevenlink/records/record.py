@@ -38,10 +38,10 @@ _SELDOM_REPEATED = {"output", "stages", "messages"}
 
 
 def masked_table(name: str, table: Any) -> Any:
-    """Return an Arrow table of the record type `name` with known secrets masked in its content columns.
+    """Return `table`, an Arrow table of the record type `name`, with known secrets masked in its content columns.
 
     If the table has a `masked` column, the changed rows are flagged in it. The same table object is returned if it
-    holds no secret, or if its type is never masked, as that of the user's own cases is not.
+    holds no secret, or if its type is one that is never masked, such as `cases` and `labels`.
     """
     marked = set[int]()
     for column in _to_mask(name):
@@ -286,7 +286,7 @@ def _written(name: str, tables: Iterable[Any]) -> IO[bytes]:
 
 
 def masked_rows(observed: Record) -> int:
-    """Count the observations in which a secret was masked."""
+    """Count the rows of an observe or transcript record whose `masked` column says that a secret was masked."""
     marks = observed.table(MARK)
     return len(marks) - int(marks[MARK].null_count)
 

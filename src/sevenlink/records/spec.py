@@ -44,7 +44,10 @@ class Criterion(Weighting):
 
     @property
     def derived_kinds(self) -> tuple[str, ...]:
-        """Return the kinds of metric that the criterion has besides its mean, each under the id NAME.KIND."""
+        """Return the kinds of metric that the criterion has besides its mean, each under the id NAME.KIND.
+
+        A classification has kinds such as precision and F1, a probability has AUROC, and other criteria have none.
+        """
         return tuple(CLASS_KINDS) if self.classes else (AUROC,) if self.forecasts else ()
 
     @property
@@ -62,13 +65,19 @@ class Criterion(Weighting):
         return best if self.pass_at is None else self.pass_at
 
     def reaches_mark(self, score: float) -> bool:
-        """Return whether a score passes. Without `pass_at`, only the best score of the range, or of 0 to 1, does."""
+        """Return whether a score is at least the pass mark or, if lower is better, at most the mark.
+
+        The mark is `pass_at`, or else the best score of the range. Without a range, scores are taken to be from 0 to 1.
+        """
         mark = float(not self.lower_is_better) if self.pass_mark is None else self.pass_mark
         return score <= mark if self.lower_is_better else score >= mark
 
     @property
     def may_be_any_number(self) -> bool:
-        """Return whether scores can be any number, as those of a Python or installed evaluator with no range can."""
+        """Return whether the criterion declares no range and its evaluator is a Python function or an installed one.
+
+        Such scores can be any number, and not only from 0 to 1.
+        """
         return self.range is None and (self.installed or self.type == "python")
 
 
@@ -192,9 +201,10 @@ class Spec(Model):
 
     @property
     def unmarked(self) -> set[str]:
-        """Return the names of the criteria whose scores are only numbers on a scale, and never count as pass or fail.
+        """Return the names of the graded criteria for which nothing says which scores pass.
 
-        Those are the criteria with a range and no `pass_at`, unless a rule or metric counts their passes or failures.
+        Those have a range and no `pass_at`. A pairwise judge is left out, and so is a criterion whose passes or
+        failures a rule or metric counts.
         """
         counted = {rule.metric for rule in self.policy.rules if rule.max_failures is not None}
         counted |= {metric.source for metric in self.metrics if metric.form.of_passes or metric.id in counted}
@@ -242,15 +252,15 @@ class Spec(Model):
         return any(each.where for each in self.criteria) or any(each.where for each in self.policy.rules)
 
     def limits_on(self, rule: Rule) -> list[Where]:
-        """Return the `where` filters that select a rule's cases: its own and its evaluator's, unless they are empty."""
+        """Return the `where` filters that select a rule's cases: its own and its evaluator's, less any empty one."""
         criterion = self.criterion(self.all_metrics()[rule.metric].source) if rule.metric else None
         return [where for where in (rule.where, criterion and criterion.where) if where]
 
     def under(self, policy: Policy) -> "Spec":
-        """Return a copy of this spec with the policy, or raise SuiteConflict if its rules or the metrics are invalid.
+        """Return a copy of this spec with `policy` as its policy, or raise SuiteConflict for an invalid rule or metric.
 
-        The copy takes the policy's confidence level, and also reports the slices that its rules name. It keeps `rounds`
-        only if the policy has `scope: suite`.
+        The copy takes the policy's confidence level, and adds the slices that its rules name to `slices`. It keeps
+        `rounds` only if the policy has `scope: suite`.
         """
         slices = reported_slices(self.slices, policy)
         rounds = self.rounds if policy.scope == "suite" else None

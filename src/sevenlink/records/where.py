@@ -147,7 +147,8 @@ def _is_one_of(values: tuple[Value, ...]) -> Callable[[Any], bool]:
 def case_filter(where: Where) -> tuple[tuple[str, ...], Callable[..., bool]]:
     """Return the columns of the cases that the filter `where` reads, and a function that applies the filter.
 
-    The function takes one case's JSON texts in those columns, and returns whether the case matches.
+    The function takes one case's JSON texts in those columns, and returns whether the case matches. It matches if, at
+    every path of the filter, it has one of the values listed there.
     """
     columns = tuple(dict.fromkeys(_split(path)[0] for path in where))
     tests = [(columns.index(_split(path)[0]), _split(path)[1], _is_one_of(values)) for path, values in where.items()]
@@ -202,9 +203,10 @@ def check_where(where: Where, cases: Record, owner: str, *, as_written: bool) ->
 
 
 def _near_misses(where: Where, path: str, cases: Record) -> Iterator[str]:
-    """Yield a phrase for an error message on each case that a `where` leaves out only by a likely typo at `path`.
+    """Yield a phrase for an error message for each case that a `where` leaves out only by a likely typo at `path`.
 
-    The typo may be in the case's value, or in the key under which the case has the right value.
+    The typo may be in the case's value, or in the key under which the case has the right value. Only cases that match
+    the filter's other paths are considered.
     """
     column, inner = _split(path)
     parent, _, key = inner.rpartition(".")

@@ -44,9 +44,10 @@ def _each_row(allowed: Allowed) -> Callable[[list[Fields]], list[Fields]]:
 
 
 def _open_columns(record: str) -> dict[str, Callable[[Any], Any]]:
-    """Return entries for `keep_only` that pass a record's columns unchanged if they hold no case content or ids.
+    """Return an entry for `keep_only` for each column of the record type `record`, which hides content and ids.
 
-    In the other columns, a text becomes "(withheld)", a list becomes empty, and anything else becomes None.
+    A column that holds no case content or ids passes unchanged. In the other columns, a text becomes "(withheld)", a
+    list becomes empty, and anything else becomes None.
     """
     return dict.fromkeys(SCHEMAS[record].names, _blank) | unchanged(*DECLARED[record].open)
 
@@ -111,7 +112,10 @@ def _printed_factor(factor: Fields) -> Fields:
 
 
 def printed_try(tried: Fields) -> Fields:
-    """Return what `sevenlink try --no-content` prints: the verdicts, without the cases that they are about."""
+    """Return what `sevenlink try --no-content` prints: the verdicts, without the cases that they are about.
+
+    `tried` is that command's full result. Its warnings, and a message that could quote a case, are withheld too.
+    """
     verdicts = {"verdicts": _each_row(unchanged("criterion", "verdict", "status", "score", "passed"))}
     case = unchanged("replicate", "error_kind", "reused", "made_by", "changed") | verdicts
     case["previous"] = lambda previous: previous and keep_only(previous, unchanged("from") | verdicts)

@@ -1,7 +1,8 @@
-"""Intervals that hold their level at every sample size. This package knows only numbers.
+"""Computes confidence intervals that do not rely on large samples. This package knows only numbers.
 
-Throughout, `alpha` is the one-sided error, NaN is a missing value, and `groups` holds a cluster code per case.
-No result depends on the order of the cases or on random numbers. docs/reference/statistics.md has the methods.
+Throughout, `alpha` is the one-sided error, NaN is a missing value, and `groups` holds a cluster code per case. The
+interval of macro F1 is approximate, and the level of those from `melding.py` is measured and not proven. No result
+depends on the order of the cases or on random numbers. docs/reference/statistics.md has the methods.
 """
 
 from sevenlink.stats.interval import Interval, Refusal

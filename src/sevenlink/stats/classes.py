@@ -150,7 +150,10 @@ def macro_f1(truth: Groups, predicted: Groups, classes: int, units: Units, alpha
 
 
 def _least_share(share: float, size: float, alpha: float) -> float:
-    """Return the Clopper-Pearson lower bound of a share, for counts that need not be whole numbers."""
+    """Return the Clopper-Pearson lower bound of a `share` that was observed in a sample of `size`.
+
+    Neither the size nor the count `share * size` needs to be a whole number.
+    """
     return min(float(betaincinv(share * size, max(1 - share, 0) * size + 1, alpha)), share) if share > 0 else 0.0
 
 
@@ -190,7 +193,10 @@ class _Tally(NamedTuple):
 
     @property
     def size(self) -> float:
-        """Return the effective sample size: the number of cases at which a plain rate has this mean and variance."""
+        """Return the effective sample size: the number of cases at which a plain rate has this mean and variance.
+
+        The result is infinity if there is no variance or the mean is 1.
+        """
         return self.mean * (1 - self.mean) / self.variance if self.variance > 1e-18 and self.mean < 1 else math.inf
 
     def harm(self, missing: float) -> float:
@@ -207,7 +213,8 @@ class _Tally(NamedTuple):
 def _area(positives: Floats, negatives: Floats) -> float:
     """Return the area under the ROC curve: the share of (positive, negative) pairs in which the positive is higher.
 
-    A tie counts as one half.
+    The arrays hold the values that were predicted for the truly positive and the truly negative cases. A tie counts as
+    one half.
     """
     ordered, values = np.sort(negatives, axis=None), positives.ravel()
     twice = np.searchsorted(ordered, values, "left").sum() + np.searchsorted(ordered, values, "right").sum()
@@ -263,9 +270,10 @@ class Bin(NamedTuple):
 
 
 def reliability(predicted: Floats, is_true: NDArray[np.bool_], groups: Groups | None, alpha: float) -> Iterator[Bin]:
-    """Group the cases by tenths of predicted probability, and yield for each group how often its cases came true.
+    """Yield a `Bin` for each tenth of predicted probability, which says how often its cases came true.
 
-    `predicted` has one probability for each case. A tenth that has no case is left out.
+    For each case, `predicted` has a probability, `is_true` says whether the event happened, and `groups` gives its
+    cluster. A tenth that has no case is left out.
     """
     tenths = np.minimum(predicted * 10, 9).astype(np.int64)
     for tenth in np.unique(tenths).tolist():

@@ -99,8 +99,9 @@ def _by_recursion(gains: list[float], losses: list[float]) -> float:
 def saddle_point(terms: Floats, weights: Floats, tolerance: float) -> tuple[float, Floats, float]:
     """Find the saddle point c < 0 of the cumulant generating function of a sum of terms times Exp(1) variables.
 
-    Each term l occurs `weights` times, and their sum must be positive. Return c, the tilted terms q = l / (1 - c l),
-    and the function's value at c. The tilted terms sum to zero, within `tolerance` standard deviations.
+    `weights` says how many times each term l occurs, and the sum of all terms must be positive. Return c, the tilted
+    terms q = l / (1 - c l), and the function's value at c. The tilted terms sum to zero, within `tolerance` standard
+    deviations.
     """
     low, high, c = 1 / terms.min(), 0.0, 0.0
     for _ in range(200):

@@ -1,4 +1,7 @@
-"""Measures a judge's agreement with people and with its own past, and bounds rates allowing for its errors."""
+"""Measures a judge's agreement with people, and bounds rates and differences allowing for the judge's errors.
+
+It also bounds a mean from people's labels of a sample, and tests whether a judge's verdicts have changed over time.
+"""
 
 import math
 from dataclasses import dataclass
@@ -66,8 +69,10 @@ def agreement(
 def _hit_rate(agrees: Floats, among: Floats, alpha: float, groups: Groups | None, cap: int | None) -> Interval:
     """Return the interval of the rate at which the judge agrees with people, on the outputs where `among` is 1.
 
-    With clusters, each output has the same weight as in the overall pass rate. `judge_adjusted` needs that weighting;
-    its formula would not hold for a mean of each cluster's own rate of agreement.
+    `agrees` is 1 where it agrees, 0 where it does not, and NaN where it gave no verdict, which widens the interval.
+    `groups` gives the clusters and `cap` their declared largest size. With clusters, each output has the same weight as
+    in the overall pass rate. `judge_adjusted` needs that weighting; its formula would not hold for a mean of each
+    cluster's own rate of agreement.
     """
     hit, miss = among * np.nan_to_num(agrees), among * np.nan_to_num(1 - agrees)
     if groups is None:
@@ -88,7 +93,7 @@ def judge_adjusted(q: Interval, s: Interval, f: Interval) -> Interval:
 
     q is the judge's pass rate, s its pass rate on outputs that people passed, and f on those that people failed. Each
     must be bounded at a third of alpha. In q = p s + (1 - p) f, q rises with s and with f, so each bound holds even if
-    the judge is worse than chance.
+    the judge is worse than chance. A side that cannot be solved for, because s is not above f there, is 0 or 1.
     """
 
     def solve(judged: float | None, on_passes: float | None, on_failures: float | None) -> float | None:
@@ -248,7 +253,10 @@ class Strata:
         return float(max(fraction, heavy, (sizes**2).sum() / sizes.sum())) if sizes.any() else 1.0
 
     def means(self, labels: Floats) -> list[Tally]:
-        """Return a `Tally` for each stratum, whose rate is the mean of the labels in that stratum's sample."""
+        """Return a `Tally` for each stratum, whose rate is the mean of the labels in that stratum's sample.
+
+        `labels` has an entry for every output. Those that were not sampled or are NaN are left out.
+        """
         counted, values = self._drawn & ~np.isnan(labels), np.nan_to_num(labels)
         tallies = []
         for members, unseen in zip(self._members, self._unseen):
@@ -269,7 +277,10 @@ class Strata:
         )
 
     def level(self, means: list[Tally], alpha: float) -> float:
-        """Return the alpha to use for the bound, lowered if shared clusters make the strata's estimates correlated."""
+        """Return the alpha to use for the bound, lowered if shared clusters make the strata's estimates correlated.
+
+        `means` holds each stratum's tally of labels, from the method `means`.
+        """
         filled = sum(members * (mean.rate or 0.0) for members, mean in zip(self._members, means))
         between = Tally(self._sum(self._codes, np.asarray(filled)), self._sum(self._codes, np.ones(len(self._codes))))
         influences = [between.influence(), *(weight * mean.influence() for weight, mean in zip(self.weights, means))]
@@ -304,7 +315,8 @@ def own_labels(sample: Sample, alpha: float, method: str = OWN_LABELS) -> Interv
     For pass/fail verdicts, the lower bound is the alpha-quantile of the `Mixture` of people's pass rates among the
     judge's passes and among its other outputs, which include those without a verdict. For pairs, the strata are the
     judge's wins, ties and losses, and the identical pairs. A drawn output with no label, and a case with no output,
-    count as failures for the lower bound and as passes for the upper.
+    count as failures for the lower bound and as passes for the upper. `method` is only the name that the result
+    carries.
     """
     if not len(sample.strata):
         return Interval(None, 0.0, 1.0, method)

@@ -102,9 +102,9 @@ def per_case(values: Floats, bounds: tuple[float, float]) -> tuple[Floats, Float
 
 
 def cluster_totals(values: Floats, codes: Groups) -> Floats:
-    """Sum the values by cluster.
+    """Return the sum of the values in each cluster. `codes` gives each value's cluster, numbered from 0.
 
-    They are added in sorted order, so the order of the cases cannot change the rounding.
+    The values are added in sorted order, so the order of the cases cannot change the rounding.
     """
     order = np.argsort(values)
     return np.bincount(codes[order], values[order]).astype(np.float64)
@@ -122,7 +122,8 @@ def observed_units(values: Floats, groups: Groups | None) -> Floats:
 def mean_of_units(observed: Floats, groups: Groups | None, bounds: tuple[float, float]) -> float | None:
     """Return the mean of the observed cases or, with `groups`, the mean of their clusters' means.
 
-    The result is None if no case was observed.
+    `observed` has a value for each case, or NaN. The mean is clipped to `bounds`. The result is None if no case was
+    observed.
     """
     observed = observed_units(observed, groups)
     if not len(observed):

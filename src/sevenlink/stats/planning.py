@@ -58,7 +58,10 @@ def _at_least(k: Floats, n: Floats, p: float) -> Floats:
 
 
 def _passes_needed(n: Floats, threshold: float, alpha: float) -> Floats:
-    """Return the fewest passes out of n whose lower bound reaches the threshold, or n + 1 if no count does."""
+    """Return, for each suite size in `n`, the fewest passes at which the pass rate's lower bound reaches `threshold`.
+
+    The result is n + 1 where even n passes are too few.
+    """
     k: Floats = np.ceil(n * threshold - ndtri(alpha) * np.sqrt(n * threshold * (1 - threshold)))
     while (too_few := _at_least(k, n, threshold) > alpha).any():
         k += too_few

@@ -47,7 +47,10 @@ def quantile_difference(
 
 
 def difference(new: Interval, old: Interval, method: str) -> Interval:
-    """Return the interval of `new` minus `old`. Each of the two must have been computed at half of alpha."""
+    """Return the interval of `new` minus `old`, each of which must have been computed at half of alpha.
+
+    A side is unbounded if either bound that it needs is. `method` is only the name that the result carries.
+    """
     ends = ((new.estimate, old.estimate), (new.lower, old.upper), (new.upper, old.lower))
     estimate, lower, upper = (None if a is None or b is None else a - b for a, b in ends)
     return Interval(estimate, lower, upper, method)

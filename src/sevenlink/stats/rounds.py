@@ -34,6 +34,8 @@ def mean_in_rounds(
 
     The arrays have a row per case and a column per round, which is one call of every case. The interval covers only the
     variation between calls, and holds after whichever round the run stops. With `groups`, clusters have equal weight.
+    `bounds` is the range of the scores: a missing score could be anything within it, and one outside it raises
+    `Refusal`.
     """
     values = within(values, *bounds)
     observed, (floor, ceiling) = per_case(values, bounds)[0], bounds

@@ -23,7 +23,10 @@ _FIRST_SAMPLE = 100
 
 
 def labelling(criterion: str, size: int = 200, file: str = "labels.csv") -> str:
-    """Return instructions, with the commands, for labelling a sample of outputs and validating the judge on it."""
+    """Return instructions, with the commands, for labelling a sample of outputs and validating the judge on it.
+
+    `size` is the number of outputs to sample, and `file` the name of the file that people fill in.
+    """
     which = f"--criterion {shlex.quote(criterion)}"
     return (
         f"sevenlink labels export RUN {which} --sample {size} --out {file}, have people fill it in, "
@@ -75,7 +78,8 @@ class JudgeAdvice:
     def _reach(self, found: Fields | stats.Interval, side: str | None = None) -> float:
         """Return the distance from the estimate to the interval's "lower" or "upper" bound, as `side` says.
 
-        The default is the side that is furthest from meeting the rule's limit.
+        `found` is the interval, or fields that hold one. The default is the side that is furthest from meeting the
+        rule's limit.
         """
         fields = found if isinstance(found, dict) else vars(found)
         return float(abs(fields[side or self.side] - (fields["estimate"] or 0.0)))
@@ -176,8 +180,8 @@ class JudgeAdvice:
     def _reach_with_own_labels(self, labels: int, slots: int, with_all: float) -> float:
         """Predict the distance from the estimate to the bound if people labelled `labels` of the `slots` outputs.
 
-        `with_all` is that distance if they labelled all. The judge reduces the extra variance from sampling by the
-        share that its verdicts explain.
+        `labels` and `slots` are counts, and `with_all` is that distance if people labelled all. The judge reduces the
+        extra variance from sampling by the share that its verdicts explain.
         """
         hits = self.judging.validations[self.metric.source].agreement(self.alpha)
         # A few labels can miss some of the judge's errors, so the hit rates are taken at their lower bounds.

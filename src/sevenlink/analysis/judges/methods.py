@@ -102,8 +102,9 @@ def choose_method(
 
     If people labelled a sample of this run, a threshold on a rate or a graded mean uses those labels, and ignores the
     judge if they cover half of the outputs. Otherwise a pass rate, or a difference of two, is corrected by the error
-    rates of a validated judge that is not pairwise. Any other rule takes the verdicts as they are. The choice never
-    depends on a result.
+    rates of a validated judge that is not pairwise. Any other rule, and every rule with `max_failures`, takes the
+    verdicts as they are. The choice never depends on a result. `is_rate` says that the metric is a share of passes or
+    failures, and `is_mean` that it is a mean.
     """
     if rule.max_failures is not None:
         return Method.AS_JUDGED
@@ -134,7 +135,11 @@ class Judging:
             row["state"] = "lapsed"
 
     def objection(self, rule: Rule, metric: Metric) -> tuple[str, str] | None:
-        """Return a reason code and a message if the rule needs a validated judge and lacks one, and otherwise None."""
+        """Return a reason code and a message if the rule needs a validated judge and lacks one, and otherwise None.
+
+        It needs none if people's labels replace the judge entirely, or if the policy sets `require_validated_judges:
+        false`. A validation that has lapsed does not count.
+        """
         name = metric.source
         if name not in self.criteria or self.is_validated(name) or self.labels_decide(rule, metric):
             return None
@@ -191,7 +196,11 @@ class Judging:
         return metric.source in self.criteria and self.criteria[metric.source].is_pairwise
 
     def is_rate(self, metric: Metric) -> bool:
-        """Return whether the metric is the share of outputs that pass, or the share that fail."""
+        """Return whether the metric is the share of outputs that pass, or the share that fail.
+
+        That is so for a pass rate and for the mean of pass/fail scores. Other metrics of passes, such as pass@k, count
+        only if each case has one replicate.
+        """
         source = self.scores.series(metric.source)
         if metric.form.of_passes:
             return metric.type == "pass_rate" or source.values.shape[1] == 1

@@ -57,7 +57,8 @@ class Validation:
         """Return a row for each measure of the judge's agreement with people, such as its hit rates, bias and kappa.
 
         Every row has the judge's state. It is validated if the lower bounds of the agreement and both hit rates reach
-        the minimums in `bar`, ruled_out if an upper bound is below its minimum, and otherwise undecided or unlabelled.
+        the minimums in `bar`, ruled_out if an upper bound is below its minimum, unlabelled if there are no labels, and
+        otherwise undecided.
         """
         found = self.agreement(alpha)
         bars = {
@@ -129,8 +130,8 @@ class Validation:
     def adjusted(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
         """Return the interval of the pass rate corrected for the judge's errors, by the method of decide's version 1.
 
-        It bounds the judged rate and both error rates at a third of alpha each. Raise `Refusal` if no true pass rate
-        could give the judged one with those errors.
+        `series` holds the judge's verdicts on the run. The method bounds the judged rate and both error rates at a
+        third of alpha each. Raise `Refusal` if no true pass rate could give the judged one with those errors.
         """
         q, s, f = self._pass_rates(metric, series, alpha)
         # No rate of good outputs gives a q outside f..s. Clipping to 0 or 1 would pass that off as certainty.
@@ -149,8 +150,8 @@ class Validation:
     def carried(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
         """Return the interval of the pass rate that people would give these eligible cases.
 
-        It assumes that the judge errs on these cases as it did on the labelled outputs. Raise `Refusal` if no true pass
-        rate could give the judged one with those errors.
+        `series` holds the judge's verdicts on them. The interval assumes that the judge errs on these cases as it did
+        on the labelled outputs. Raise `Refusal` if no true pass rate could give the judged one with those errors.
         """
         passed = series._replace(values=series.passed, bounds=(0, 1), binary=True)
         # `adjusted` gives the same estimate, and refuses a rate that the measured errors surely cannot explain.
@@ -196,9 +197,10 @@ class Validation:
     def check_holds_here(self, labelled: Labelled, judged: Series, alpha: float) -> None:
         """Raise `Refusal` if people's labels of this run surely contradict the judge's error rates from its validation.
 
-        Three sets of the run's labels are each compared with the rest of the validation, so that many old labels cannot
-        hide a few new ones: all the run's labels, those that the validation lacks, and those given most recently. An
-        output on which people disagree counts as an error of the judge, so that a dispute cannot lift a refusal.
+        `labelled` holds those labels, and `judged` the judge's verdicts on the run. Three sets of the run's labels are
+        each compared with the rest of the validation, so that many old labels cannot hide a few new ones: all the run's
+        labels, those that the validation lacks, and those given most recently. An output on which people disagree
+        counts as an error of the judge, so that a dispute cannot lift a refusal.
         """
         labels, verdicts = (labelled.scores, judged.values) if self.is_pairwise else (labelled.passed, judged.passed)
         is_unsettled = np.isnan(labels)
@@ -234,8 +236,9 @@ class Validation:
     def cap_for(self, metric: Metric, series: Series) -> int | None:
         """Return the metric's declared largest cluster size, so that labels are weighted as its cases are.
 
-        The result is None if the metric gives clusters equal weight. It is also None if a cluster has more labelled
-        outputs than that size, which can happen because one case can have many.
+        The result is None if the run's scores (`series`) have no clusters, or if the metric gives clusters equal
+        weight. It is also None if a cluster has more labelled outputs than that size, which can happen because one case
+        can have many.
         """
         most = cap(metric, series)
         return None if most and self.groups is not None and np.bincount(self.groups).max() > most else most
@@ -255,8 +258,9 @@ def unlike_hit_rate(
 ) -> tuple[str, float, float] | None:
     """Find a hit rate of the judge that surely differs between the outputs marked `is_new` and the rest.
 
-    A hit rate is how often the judge agrees on the outputs that people passed ("hit_pass") or failed ("hit_fail").
-    Return its name, its value on the new outputs and its value on the rest, or None if neither differs.
+    For each output, `labels` holds people's verdict, `verdicts` the judge's, and `groups` its cluster. A hit rate is
+    how often the judge agrees on the outputs that people passed ("hit_pass") or failed ("hit_fail"). Return its name,
+    its value on the new outputs and its value on the rest, or None if neither differs.
     """
     if is_new.all() or not is_new.any():
         return None
@@ -299,7 +303,8 @@ def consistency(scores: Scores, criterion: str) -> list[Fields]:
 def _labels_needed(wanted: Floats, groups: Indexes | None, threshold: float, alpha: float) -> int | None:
     """Estimate how many labels would show, with 80% power, that the mean of `wanted` reaches `threshold`.
 
-    `groups` gives each value's cluster. The result is None if no practical number would.
+    `wanted` has a value from 0 to 1 for each label so far, such as whether the judge agreed with it, and `groups` gives
+    each one's cluster. The number includes the labels so far. The result is None if no practical number would.
     """
     if groups is None:
         return stats.cases_needed(threshold, float(wanted.mean()), alpha)
