@@ -38,6 +38,10 @@ def gate_in(
     A new decision is made if a policy or a baseline is given, or if a judge's validation or labels have changed. If an
     identical earlier decision was signed off, that one is returned instead. An incomplete run's summary is returned as
     it is. If the store was opened with keys to trust, the run must be signed by one of them.
+
+    `policy` is the path of a policy file, the baseline is in `options`, and `signoff_keys` are the public keys whose
+    sign-offs count. Raise ConfigError for a diagnosis and, unless a baseline is given, for a run that was made only to
+    be a baseline.
     """
     summary, bundle = open_decision(store, reference)
     if summary.kind == register.BASELINE and not options.baseline:
@@ -70,6 +74,7 @@ def _decide(job: Job) -> Summary:
     """Run a job that only decides on existing scores, and return its summary.
 
     An unsigned decision is not stored if the store is read-only or accepts only signed runs. The summary then says so.
+    An import is exempt: storing it is always attempted.
     """
     if job.options.sign_key or job.kind == "import" or not (job.store.trust or _is_read_only(job)):
         return run_directly(job)
@@ -98,7 +103,7 @@ def _is_signed(bundle: Bundle, sign_key: str) -> bool:
 def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[str]) -> bool:
     """Return whether the evidence on a judge, such as its validation or people's labels, has changed since the run.
 
-    Warnings from loading the validation are appended to `notes`.
+    The result is False for a run without a judge. Warnings from loading the validation are appended to `notes`.
     """
     if not any(criterion.judge for criterion in bundle.spec().criteria):
         return False
@@ -112,8 +117,9 @@ def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[s
 def _same_decision_signed_off(again: Job, warnings: list[str], keys: Keys) -> Summary | None:
     """Return the summary of an earlier identical decision that a person has signed off, or None if there is none.
 
-    `again` is the job that would make that decision anew. This lets a CI step pass when it is rerun after a sign-off. A
-    decision that no trusted key signed is skipped, with a message appended to `warnings`. `keys` check the sign-offs.
+    `again` is the job that would make that decision anew. Identical means on the same run, with the same spec, baseline
+    and evidence on judges. This lets a CI step pass when it is rerun after a sign-off. A decision that no trusted key
+    signed is skipped, with a message appended to `warnings`. `keys` check the sign-offs.
     """
     signed = set(again.store.names(signoffs.FOLDER))
     given = {name: record.sha256 for name, record in again.records.items()}
@@ -154,7 +160,8 @@ def import_results(
     """Store another tool's file of results as a run, decide on it under `policy`, and return the decision.
 
     `reading` says how to read the file, as the fields of `importers.Options`. `name` is the suite to store the run
-    under.
+    under. `baseline` is a run or another file to compare with. `sign_key` signs the run, and `trust` lists other public
+    keys whose stored work is accepted.
     """
     sign_key = key_text(sign_key)
     options = Options(baseline=baseline, sign_key=sign_key, trust=tuple(trust))
@@ -179,7 +186,9 @@ def compare(
     """Compare a candidate with a baseline, each a stored run or a file of results, and decide on the difference.
 
     `reading` says how to read files, as the fields of `importers.Options`. With a `variant`, the references `latest`
-    and `last-allowed` are looked up among that variant's runs.
+    and `last-allowed` are looked up among that variant's runs. `suite` is the suite within which the candidate is
+    looked up. `policy` is a file that replaces the candidate's own policy. Raise ConfigError if `reading` sets anything
+    and neither side is a file.
     """
     sign_key = key_text(sign_key)
     opened, how = trusting(Store(store), sign_key, trust), importers.Options(**reading)
@@ -262,8 +271,9 @@ def set_baseline(
 ) -> str:
     """Point a baseline name, such as `main`, at a stored run within its suite, and return the run's id.
 
-    The move is appended to the baseline log, with `by` and `reason`. Raise ConfigError for a reserved name like
-    `latest`.
+    The move is appended to the baseline log, with `by` and `reason`. `suite`, `variant` and `system_config` narrow what
+    a `reference` of `latest` means. Raise an error for a reserved name like `latest`, and for a run that cannot be a
+    baseline, such as one that is incomplete, stopped early or has a damaged bundle.
     """
     if register.LATEST.fullmatch(name) or name == baselines.LAST_ALLOWED:
         raise ConfigError("bad_name", f"{name!r} already has a meaning; choose a name such as main")
@@ -286,7 +296,8 @@ def baseline_log(
 ) -> list[dict[str, Any]]:
     """Return the log of which runs the baseline names were given to, newest first.
 
-    An entry's `problem` is None, or else says that the entry was altered or that no key in `public_key` signed it.
+    `name` and `suite` limit it to one baseline name or suite. An entry's `problem` is None, or else says that the entry
+    was altered or that no key in `public_key` signed it.
     """
     opened, trusted, rows = Store(store), public_keys(public_key), []
     for logged in reversed(baselines.log(opened, name, suite)):

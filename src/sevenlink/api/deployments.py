@@ -28,7 +28,9 @@ def serve(
 ) -> tuple[str, list[dict[str, Any]]]:
     """Run the suites on their schedules and triggers until stopped. Return Prefect's UI address and the deployments.
 
-    `on_ready` is called with the same two values when serving starts.
+    `on_ready` is called with the same two values when serving starts. `port` is for the local Prefect server, and
+    `dask` is the Dask scheduler that runs use. `replace` allows replacing an existing deployment even if it loses its
+    Prefect pull steps.
     """
     # Check the suites, the key and the store now, so that a mistake does not first show in a scheduled run.
     from sevenlink.runs.deploy_checks import locate
@@ -61,8 +63,9 @@ def deploy(
 ) -> list[dict[str, Any]]:
     """Register the suites as deployments of a Prefect work pool, and return a description of each.
 
-    With `git`, workers clone that repository for each run. With `check`, each suite's dataset and code are first tested
-    for loading. Raise ConfigError if no Prefect server is configured.
+    With `git`, workers clone that repository for each run, at the git `branch` or `tag`. With `check`, each suite's
+    dataset and code are first tested for loading. `replace` allows replacing an existing deployment even if it loses
+    its Prefect pull steps. Raise ConfigError if no Prefect server is configured.
     """
     from sevenlink.runs.deploy_checks import Repository, locate
 
@@ -92,8 +95,8 @@ def trigger(
 ) -> Summary | str:
     """Start a deployed suite, and return the run's summary or, without `wait`, the id of the Prefect flow run.
 
-    `ref` is the git commit, branch or tag to evaluate. `report` is called with a message whenever the flow run changes
-    state, and at the end with the commit that it ran at.
+    `ref` is the git commit, branch or tag to evaluate. A run that is waited for is cancelled after `timeout`. `report`
+    is called with a message whenever the flow run changes state, and at the end with the commit that it ran at.
     """
     timeout_s, parameters = _timeout_and_parameters(system_version, system_config, ref, timeout)
     from sevenlink.flows import trigger as flow_runs
@@ -117,8 +120,8 @@ def trigger_all(
 ) -> dict[str, Summary | SevenlinkError]:
     """Start several deployed suites at once, wait for them, and return each one's summary or error by name.
 
-    All of them share one `timeout`. `report` gets a message at each change of state. Ctrl-C cancels the unfinished
-    runs.
+    `ref` is the git commit, branch or tag to evaluate. All the runs share one `timeout`. `report` gets a message at
+    each change of state. Ctrl-C cancels the unfinished runs.
     """
     timeout_s, parameters = _timeout_and_parameters(system_version, system_config, ref, timeout)
     from sevenlink.flows import trigger as flow_runs

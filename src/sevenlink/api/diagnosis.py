@@ -17,7 +17,10 @@ from sevenlink.vocabulary import Status
 
 
 class Diagnosis(NamedTuple):
-    """What `sevenlink diagnose` shows: a summary, the document for `--json`, and the names of the criteria covered."""
+    """What `sevenlink diagnose` shows: a summary, the document for `--json`, and the names of the criteria covered.
+
+    `of_answers` names the criteria that score a RAG system's answers, on which an intervention could tell more.
+    """
 
     summary: Summary
     document: dict[str, Any]
@@ -54,7 +57,9 @@ def diagnose_under(
 
     `intervention` names the change. For a RAG system it is gold-context (supply the relevant passages), top-k (supply
     `top_k` passages) or reranker (apply the function `reranker`). `revert` undoes the changes since a git baseline.
-    `suite` is the path of the suite file, if it has moved. The diagnosis is stored as a run of its own.
+    `suite` is the path of the suite file, if it has moved. The diagnosis is stored as a run of its own. If `reference`
+    is a later decision or a diagnosis, the run that it was made from is used. A RAG intervention needs `criterion` if
+    the run has several. `direct` runs without Prefect.
     """
     from sevenlink.api.running import is_direct
     from sevenlink.flows.diagnosis import intervene, revert
@@ -100,7 +105,8 @@ def _document(summary: Summary, bundle: Bundle | None, criteria: list[str]) -> d
     """Return the JSON of `sevenlink diagnose`: the summary, with its factors and patterns limited to `criteria`.
 
     Each factor lists the ids of all its cases. The factors are split into `factors` (failed cases), `apart` (missing
-    cases) and `breakdown` (other groupings). The run's decision is left out, because `gate` reports that.
+    cases) and `breakdown` (other groupings). The run's decision is left out, because `gate` reports that. Unless the
+    run is itself a diagnosis, its headline and next steps are emptied too, and its exit code is 0.
     """
     rows = [row for row in bundle.record("diagnose").dicts() if row["criterion"] in criteria] if bundle else []
     found = bundle.record("patterns").dicts() if bundle and bundle.has("patterns") else []

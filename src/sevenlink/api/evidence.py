@@ -33,7 +33,8 @@ def verify(
 ) -> Verification:
     """Check a bundle of evidence: its files, its signature, and its scores, intervals and decisions by recomputing.
 
-    `target` is a bundle's URL, a run, or the folder of a release, which is checked with all its bundles.
+    `target` is a bundle's URL, a run, or the folder of a release, which is checked with all its bundles. With
+    `public_keys`, one of those keys must have signed it. `signoff_keys` are the keys whose sign-offs count.
     """
     if is_release(target):
         return verify_release(target, public_keys, signoff_keys).whole
@@ -55,7 +56,8 @@ def audit(
     """Verify the bundles of all runs that match the filters, and check the history of those runs.
 
     The result has a verification per run in `rows`, and the problems of the history in `findings`. With `strict`, a
-    finding makes its exit code non-zero. `store` may also be the folder of a release.
+    finding makes its exit code non-zero. `store` may also be the folder of a release, where the only filter allowed is
+    `system_version`. The keys are as for `verify`.
     """
     if store and is_release(store):
         whole, rows = verify_release(store, public_keys, signoff_keys)
@@ -79,7 +81,7 @@ def audit(
 def prune(older_than: str, *, store: str | None = None, dry_run: bool = False) -> expiry.Pruned:
     """Delete cache entries older than an age such as 30d, and return how much was freed and how much was kept.
 
-    Evidence is never deleted. With `dry_run`, nothing is.
+    Evidence is never deleted, nor are the entries of a run that is still going. With `dry_run`, nothing is deleted.
     """
     before = time.time() - _age_in_seconds(older_than)
     return expiry.prune(Store(store), before, dry=dry_run)
@@ -111,8 +113,11 @@ def expire(
     """Remove the evidence bundles that are older than an age such as 90d, and return a report of what was removed.
 
     With `content`, remove only the cases' inputs, outputs and reasons, wherever they are stored, and keep the scores.
-    Bundles that baselines need are kept. Each removal leaves a tombstone that records `by` and `reason`. Without `yes`,
-    nothing is removed, and the report says what would be.
+    Bundles that baselines need are kept, as are damaged ones. Old cache entries go too and, without `keep_labels`, so
+    do the removed runs' texts that people labelled.
+
+    Each removal leaves a tombstone, which is a record of it with `by` and `reason`. `sign_tombstones` also signs
+    earlier tombstones that are unsigned. Without `yes`, nothing is removed, and the report says what would be.
     """
     order = Order("expire", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
     if sign_tombstones and not order.sign_key:
@@ -136,7 +141,8 @@ def erase(
 ) -> Report:
     """Remove from the store the case with the id `case`, or else everything that contains `text`, and return a report.
 
-    Exactly one of the two must be given. Without `yes`, nothing is removed, and the report says what would be.
+    Exactly one of the two must be given, and a very short `text` is refused. `suite` limits the removal to one suite.
+    `by` and `reason` are recorded with it. Without `yes`, nothing is removed, and the report says what would be.
     """
     if (case is None) == (text is None):
         raise ConfigError("usage", "give either --case or --text")

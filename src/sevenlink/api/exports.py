@@ -53,7 +53,8 @@ def export(reference: str, out: str, *, store: str | None = None, content: bool 
     """Verify a run's evidence bundle, copy it into `out`, a new or empty folder, and return a description of the copy.
 
     If `content` is false, write the redacted copy, which leaves out the inputs, outputs and ids of cases. Raise
-    EvidenceError if the bundle does not verify.
+    EvidenceError if the bundle does not verify. Raise an error too if the run left no bundle, or if content is asked
+    for that has been removed.
     """
     target = empty_folder(out)
     summary, bundle = open_run(Store(store), reference)
@@ -83,7 +84,8 @@ def export(reference: str, out: str, *, store: str | None = None, content: bool 
 def export_cases(reference: str, out: str, *, store: str | None = None, failures: bool = False) -> dict[str, Any]:
     """Write a run's cases, or with `failures` only its failed cases, as a dataset to the new JSONL file `out`.
 
-    Return the run's id, the file, the number of cases written and any warnings.
+    Each row also has the run's output under `earlier_output`. Return the run's id, the file, the number of cases
+    written and any warnings.
     """
     summary, bundle = open_run(Store(store), reference)
     if not out.lower().endswith(".jsonl"):

@@ -108,8 +108,8 @@ def import_labels(
 ) -> dict[str, Any]:
     """Read people's labels of a run's outputs from a file, save them in the store, and return counts of what changed.
 
-    `reading` holds the settings of `read_table`, such as `encoding`. `by` is who gave the labels. With `settles`, they
-    are the final labels for outputs on which people disagreed.
+    `reading` holds the settings of `read_table`, such as `encoding`. `by` is who gave the labels. With `settles`, the
+    labels are the final labels for outputs on which people disagreed.
     """
     judged = open_judged(reference, criterion, **access)
     return exchange.import_labels(judged, file, reading, label_author(by), settles=settles)
@@ -163,6 +163,8 @@ def try_rubric(
     """Return the outputs on which a judge disagrees with people's labels.
 
     With an edited `rubric`, the judge is asked again, and the result also says which verdicts became right or wrong.
+    `rubric` is the text, not a path. Labels of other runs' outputs count too, unless `this_run_only` is set. Which
+    disagreements were shown is stored, so that a later validation can allow for tuning on them.
     """
     judged = open_judged(reference, criterion, **access)
     return validating.try_rubric(judged, rubric, progress, this_run_only=this_run_only)

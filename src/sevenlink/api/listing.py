@@ -69,14 +69,19 @@ def list_runs(
 def listed_entries(store: Store, suite: str | None, variant: str | None, *, all_kinds: bool) -> list[register.Entry]:
     """Return the runs that `sevenlink runs` lists or exports, newest first.
 
-    Comparisons, diagnoses and later decisions on a run are included only with `all_kinds`.
+    A `suite` or `variant` of None selects all, including the runs of variants. Comparisons, diagnoses and later
+    decisions on a run are included only with `all_kinds`.
     """
     entries = [each for each in register.entries(store, suite, None) if all_kinds or each.kind in register.PRIMARY]
     return [each for each in entries if variant is None or each.variant == slug(variant)]
 
 
 def find_run(reference: str, *, store: str | None = None, suite: str | None = None, variant: str | None = None) -> str:
-    """Return the id of the run that a reference names, such as `latest`, a baseline's name or the start of an id."""
+    """Return the id of the run that a reference names, such as `latest`, a baseline's name or the start of an id.
+
+    `latest` and baseline names are looked up within `suite` and `variant`. Raise ConfigError for a run of another
+    suite.
+    """
     return choosing.within_suite(Store(store), reference, suite, variant).id
 
 
@@ -85,8 +90,9 @@ def status(
 ) -> dict[str, Any]:
     """Return the JSON of `sevenlink status`: each suite's last outcome, and whether its next run is overdue.
 
-    With `ask_prefect`, a configured Prefect server is also asked about deployed suites. `exit_code` is non-zero if any
-    suite's last run did not complete or was blocked only by errors, or its next run is overdue.
+    With `variant`, that variant's outcomes are given instead. Otherwise, with `ask_prefect`, a configured Prefect
+    server is also asked about deployed suites. `exit_code` is non-zero if any suite's last run did not complete or was
+    blocked only by errors, or its next run is overdue.
     """
     from sevenlink.runs.status import suite_statuses
 

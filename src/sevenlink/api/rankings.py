@@ -36,7 +36,7 @@ from sevenlink.vocabulary import EXIT_NO_EVIDENCE, Action, Status
 
 
 def _from_run(summary: Summary, bundle: Bundle | None) -> RankedSystem:
-    """Return a stored run as a system to rank.
+    """Return a stored run as a system to rank, named by its variant, or else its system version, or else its suite.
 
     Raise ConfigError if the run is incomplete, stopped early or is a diagnosis.
     """
@@ -83,7 +83,8 @@ def _ranking_of(
     """Rank the systems by one metric, and name the cheapest of those that could be the best and are not blocked.
 
     If `metric_id` is None, a default metric is chosen. `files` only supply the assumptions and warnings from reading
-    them.
+    them. No cheapest is named unless all of those systems have a cost. The intervals use the highest confidence level
+    that any system asks for.
     """
     ranked_systems = _named_apart(ranked_systems)
     specs = [each.scores.spec for each in ranked_systems]
@@ -128,7 +129,9 @@ def rank(
 ) -> Ranking:
     """Rank the systems of the given runs and files of results by one metric.
 
-    `reading` holds the fields of `importers.Options`, and `system` is the column that names a row's system.
+    `reading` holds the fields of `importers.Options`. Each file is one system, unless `system` is given or the file is
+    the only reference. Then it is split into several, by the column `system` or by one with a usual name such as
+    "model". Raise ConfigError for fewer than two systems, or for one that is incomplete.
     """
     how, urls = importers.Options(**reading or {}), list(dict.fromkeys(filter(is_file, references)))
     if not urls and (system or how != importers.Options()):
@@ -161,8 +164,8 @@ def rank_complete(runs: Sequence[Summary], *, store: str | None = None, metric: 
 def _name_by_file(files: Sequence[importers.Results], urls: Sequence[str]) -> None:
     """Set the `name` of each file of results in place, so that the names differ.
 
-    The names inside the files are kept if they all differ. Otherwise all get their file names or, if those clash too,
-    their URLs. Logs of one task all carry the task's name, and files in different folders may share a file name.
+    The names inside the files are kept if they all differ, which is not so for logs of one task. Otherwise all get
+    their file names or, if those clash too, their `urls`, which are in the same order as `files`.
     """
     for names in ([each.name for each in files], [each.source for each in files], list(map(public_url, urls))):
         if len(set(names)) == len(files):
@@ -189,9 +192,9 @@ def sweep(
 ) -> Sweep:
     """Run the suite's variants, or those in `variants`, one after another, and rank those that complete by `metric`.
 
-    All variants share the suite's one budget. The other arguments are as for `run`. A wrong suite or variant raises
-    ConfigError before anything runs. A variant that its gate blocks does not fail the sweep, whose purpose is only to
-    choose among them.
+    All variants share the suite's one budget, and none stops early. A variant that does not complete gives the sweep a
+    non-zero exit code. The other arguments are as for `run`. A wrong suite or variant raises ConfigError before
+    anything runs. A variant that its gate blocks does not fail the sweep, whose purpose is only to choose among them.
     """
     key = None if sign_key is None else str(sign_key)
     options = Options(

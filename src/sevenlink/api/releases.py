@@ -33,7 +33,10 @@ class Gated(NamedTuple):
 
 @dataclass(frozen=True)
 class Gate:
-    """Gets the decisions on stored runs with one set of keys and options, deciding again if there is a `policy`."""
+    """Gets the decisions on stored runs with one set of keys and options.
+
+    It decides on a run's scores again if it has a `policy` or a baseline, or if the evidence on a judge has changed.
+    """
 
     store: Store
     options: Options
@@ -72,9 +75,13 @@ def gate(
 ) -> Summary:
     """Return the stored decision on a run, on `latest` or on a system version, or decide again on a run's scores.
 
-    It decides again if a policy or a baseline is given, or if a judge has a newer validation. If several suites have a
-    run that matches, the summary with the worst decision is returned. Raise EvidenceError if the worst outcome is that
-    a suite has no usable run. With `public_keys`, a run must be signed by one of them.
+    It decides again if a policy or a baseline is given, or if a judge's validation or labels have changed. With
+    `public_keys`, a run must be signed by one of them. `signoff_keys` are the keys whose sign-offs count.
+
+    For `latest` or a version, `suites`, `system_config` and `variant` narrow which runs count. If several suites have
+    such a run, the summary with the worst decision is returned, or EvidenceError is raised if the worst outcome is that
+    a suite has no usable run. A policy or a baseline applies to one suite only: for a plain `latest` the newest run is
+    taken, and otherwise several suites raise ConfigError.
     """
     is_release = reference is None or choosing.is_latest(reference)
     if (reference is None and system_version is None) or (not is_release and system_version is not None):
@@ -142,11 +149,14 @@ def release(
     signoff_keys: Sequence[str] = (),
     report: Callable[[str], None] = lambda _: None,
 ) -> Released:
-    """Return one verdict on a version of a system, which is the worst among all the suites that it requires.
+    """Return one verdict on a version of a system, which is the worst verdict among `suites`.
 
-    `suites` are names or files. With `evaluate`, they are first run here or triggered on workers. With `out`, the
-    bundles and a report are written to that new folder. With a signing key or `public_keys`, only signed runs and
-    sign-offs count. `report` is called with messages about progress.
+    `suites` are names or files, and one without a usable run of that version counts as "no evidence". If `evaluate` is
+    "run", they are first run here, which needs their files. If it is "trigger", they are first run on workers, at the
+    git `ref` and within `timeout`.
+
+    With `out`, the bundles and a report are written to that new folder. With a signing key or `public_keys`, only
+    signed runs and sign-offs count. `report` is called with messages about progress.
     """
     files, target = _files_by_name(suites), empty_folder(out) if out else None
     sign_key = key_text(sign_key)
@@ -192,7 +202,10 @@ def _check_keys(sources: Sequence[str]) -> None:
 
 
 def _files_by_name(suites: Sequence[str]) -> dict[str, str | None]:
-    """Return each suite's file by the suite's name, or None for a suite that was given by name."""
+    """Return {suite name: path of its file}, where the path is None for a suite that was given only by name.
+
+    Raise ConfigError if there are no suites or too many, or if two files have the same suite name.
+    """
     if not 0 < len(suites) <= limits.SYSTEMS:
         raise ConfigError("usage", f"a release has from 1 to {limits.SYSTEMS} suites")
     files: dict[str, str | None] = {}
@@ -214,7 +227,11 @@ def _run(
     direct: bool | None,
     report: Callable[[str], None],
 ) -> Outcomes:
-    """Run the suites one after another, and return each one's summary or error. An error does not stop the others."""
+    """Run the suites one after another, and return each one's summary or error. An error does not stop the others.
+
+    `files` maps suite names to their files, and ConfigError is raised at once if one has none. `version` and `config`
+    override each suite's system. A cancelled run stops them all, by raising KeyboardInterrupt.
+    """
     from sevenlink.api.running import is_direct
     from sevenlink.flows.dry_run import checked_job
     from sevenlink.flows.launch import launcher
@@ -239,8 +256,9 @@ def _run(
 def _failure(store: Store, name: str, outcomes: Outcomes, question: Question) -> Gated | None:
     """Return a verdict of "no evidence" if the suite was just run or triggered and left no usable run, or else None.
 
-    The new run may never have started, may have used another store, or may not match the release. Without this check,
-    an earlier run of the suite would decide in its place.
+    `outcomes` holds what was just run or triggered, by suite name, and `question` says which runs count for the
+    release. The new run may never have started, may have used another store, or may not match the release. Without this
+    check, an earlier run of the suite would decide in its place.
     """
     outcome = outcomes.get(name)
     if isinstance(outcome, SevenlinkError):

@@ -52,8 +52,9 @@ def run(
 
     `direct` runs without Prefect; its default is SEVENLINK_DIRECT. `system_version` replaces the suite's
     system.version, `system_config` sets values in its system.config, and `stop_early` replaces its gate.stop_early.
-    `variant` names one of its variants. A run with `sign_key` takes from the store only what was signed by that key, or
-    by one of the public keys in `trust`.
+    `variant` names one of its variants. `fresh` calls the system for every case, even if its output is cached, and
+    `baseline` names the run to compare with. A run with `sign_key` takes from the store only what was signed by that
+    key, or by one of the public keys in `trust`.
     """
     return run_suite(
         suite,
@@ -139,7 +140,8 @@ def try_cases(
     """Run a few cases of a suite, and return their outputs and verdicts without deciding anything.
 
     The cases are those with the ids in `cases`, or those that failed in the run `failed`, or else a fixed sample of
-    `sample` cases. Each is compared with its previous output, and the new outputs are saved for the next try.
+    `sample` cases. Each is compared with its previous output, and the new outputs are saved for the next try. Without
+    `sample`, the sample has 10 cases. The suite's rules are not applied.
     """
     if sample is not None and sample < 1:
         raise ConfigError("usage", "--sample takes a number of cases, from 1 up")
@@ -177,8 +179,9 @@ def _named(cases: Sequence[str], known: list[str]) -> set[str]:
 def _sample(job: Job, known: list[str], size: int | None) -> set[str]:
     """Return the ids of a sample of cases for `try`, taking one case of each group before a second of any.
 
-    A run that may stop early goes through the cases in a fixed order, and this sample comes from the end of that order.
-    So a prompt that was tuned on the sample cannot make such a run pass early.
+    The sample has `size` of the ids in `known`, by default 10. A run that may stop early goes through the cases in a
+    fixed order, and this sample comes from the end of that order. So a prompt that was tuned on the sample cannot make
+    such a run pass early.
     """
     seen: dict[int, int] = {}
     turns = []

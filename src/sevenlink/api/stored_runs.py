@@ -79,9 +79,9 @@ def bundle_contents(reference: str, *, store: str | None = None) -> tuple[dict[s
 def link_rows(
     reference: str, link: str, *, store: str | None = None, limit: int | None = None
 ) -> tuple[list[dict[str, Any]], int]:
-    """Return the first `limit` rows that one step of a run recorded, or all if it is None, and the number of all rows.
+    """Return the first `limit` rows that one step of a run recorded, and the number of all its rows.
 
-    `link` names the step, such as "observe" or "measure".
+    `link` names the step, such as "observe" or "measure". A `limit` of None returns every row.
     """
     record = _finished(store, reference)[1].record(link)
     rows = (row for batch in record.batches() for row in decoded_rows(batch.slice(0, limit)))
@@ -95,9 +95,10 @@ def case_details(reference: str, case_id: str, *, store: str | None = None) -> d
 def troubled_cases(
     reference: str, kind: str, *, store: str | None = None, limit: int | None = None
 ) -> tuple[list[dict[str, Any]], int]:
-    """Return a run's first `limit` failed or missing cases, or all if it is None, and the number of all such cases.
+    """Return rows for a run's first `limit` failed or missing scores (all if None), and the number of all such scores.
 
-    `kind` is "failure" for cases that failed, or "missing" for cases that could not be measured.
+    `kind` is "failure", or "missing" for scores that could not be measured. There is a row per case, replicate and
+    criterion, so a case may appear more than once. Each row also has the input, the expected value and the output.
     """
     _, bundle = _finished(store, reference)
     return _troubled(bundle.records(), bundle.spec(), kind, limit)
@@ -151,7 +152,10 @@ class Registered(NamedTuple):
 
 
 def stored_run(reference: str, *, store: str | None = None) -> StoredRun:
-    """Open a run for display, even if its bundle or the content of its cases has been removed."""
+    """Open a run for display, even if its bundle or the content of its cases has been removed.
+
+    In that case, and if the run recorded no cases, the result's `without_cases` says why no cases can be shown.
+    """
     opened = Store(store)
     try:
         summary, bundle = open_run(opened, reference)
@@ -211,7 +215,7 @@ def registered_runs(
 
 
 def suites_of_variants(*, store: str | None = None) -> list[str]:
-    """Return the names of the suites that have only ever been run as a variant."""
+    """Return the sorted names of the suites whose stored runs are all runs of variants."""
     opened = Store(store)
     entries = register.entries(opened, kinds=None)
     plain = {each.suite for each in entries if not each.variant}
@@ -257,7 +261,7 @@ def pair_runs(candidate: StoredRun, baseline: StoredRun) -> "Paired":
     """Compare two stored runs case by case as `compare` would, without deciding or storing anything.
 
     Raise RunIncomplete if either is incomplete, is a diagnosis or has had its cases removed, or if `baseline` cannot
-    serve as one.
+    serve as a baseline, as when it stopped early.
     """
     from sevenlink.runs.existing_scores import compare_runs  # with SciPy, which no other page needs
 

@@ -102,7 +102,8 @@ def _outcome(argv: list[str], before_handler: Callable[[], TextIO]) -> Outcome:
     """Parse `argv`, run the command, and return its Outcome. Any exception becomes an Outcome that holds the error.
 
     An error is also printed on stderr and written to the --junit and --summary files. `before_handler` is called once
-    the arguments are parsed, and returns the stream that the answer goes to.
+    the arguments are parsed, and returns the stream that the answer goes to. For --help and --version, which print
+    their own answer, the result is PRINTED.
     """
     arguments = None
     try:

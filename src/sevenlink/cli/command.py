@@ -73,7 +73,8 @@ class Commands:
     def add(self, name: str, handler: Callable[[Arguments], Outcome]) -> argparse.ArgumentParser:
         """Add a command with --store and --json, using the handler's docstring as its help.
 
-        A handler imports what it needs itself, so that `--help` stays quick.
+        The command's parser refuses empty text arguments and abbreviated flags. A handler imports what it needs itself,
+        so that `--help` stays quick.
         """
         parser: argparse.ArgumentParser = self._commands.add_parser(
             name, help=handler.__doc__, description=handler.__doc__, allow_abbrev=False
@@ -179,8 +180,8 @@ def add_suite_flags(parser: argparse.ArgumentParser) -> None:
 def resolve_references(arguments: Arguments) -> None:
     """Replace each argument that names a run, such as `latest`, by that run's id within --suite and --variant.
 
-    Nothing is done if neither flag is given. A command that looks its runs up by itself opts out by setting the default
-    `run_references=()`.
+    Nothing is done if neither flag is given. URLs, paths of files or bundles, and `last-allowed` are left as they are.
+    A command that looks its runs up by itself opts out by setting the default `run_references=()`.
     """
     suite, variant = getattr(arguments, "suite", None), getattr(arguments, "variant", None)
     if not (suite or variant):

@@ -33,7 +33,8 @@ class Destination:
     """A local file that the user named with a flag such as --junit, and to which a report is written.
 
     Writing replaces an earlier report, but refuses to overwrite any other content. A file that other programs write to
-    as well, such as GitHub's step summary, is appended to.
+    as well, such as GitHub's step summary, is appended to. URLs, standard output and paths inside an evidence bundle
+    are refused too.
     """
 
     def __init__(self, flag: str, given: str) -> None:
@@ -164,7 +165,8 @@ def _error(file: Destination, reason: str, message: str) -> bytes:
 def outcome(summary: "Summary", arguments: Arguments, assumptions: Sequence[str] = ()) -> Outcome:
     """Write a run's summary to the --junit and --summary files, and return it as the command's answer.
 
-    `assumptions` say what was assumed in reading a file of results. They are printed under the first line.
+    `assumptions` say what was assumed in reading a file of results. They are printed under the first line. If content
+    is withheld, the summary is stripped of it and the assumptions are left out.
     """
     from sevenlink.report.text.screen import wrap
     from sevenlink.report.text.summary import summary_lines

@@ -40,7 +40,8 @@ def release_lines(release: Release) -> list[str]:
 def release_markdown(release: Release, summaries: Summaries) -> str:
     """Return a release as Markdown: its verdict, a table of its suites, and then the summary of each suite.
 
-    The text is cut to the size that a comment on GitHub can hold.
+    The summaries of suites with a non-zero exit code come first. The text is cut to the size that a comment on GitHub
+    can hold.
     """
     rows = [
         [markdown.code(each.suite), _outcome(each), str(each.exit_code), markdown.prose(each.headline or "")]

@@ -99,7 +99,10 @@ def remark(result: MetricResult) -> str:
 
 
 def change_in_words(change: Comparison) -> str:
-    """Return a sentence that says whether a metric got better, got worse or shows no real change."""
+    """Return a sentence that says whether a metric got better, got worse or shows no real change.
+
+    A change counts as real only if its interval excludes zero.
+    """
     moved = better_or_worse(change.lower, change.upper, lower_is_better=change.lower_is_better)
     if moved is None:
         return f"{change.id} shows no real change on this evidence: the interval includes zero."
@@ -114,7 +117,8 @@ def unpaired(change: Comparison) -> str:
 def case_lists(changes: Sequence[CaseChange]) -> list[tuple[str, list[CaseChange]]]:
     """Group case changes into lists, one for each criterion and kind of change, and return each list with its title.
 
-    The kinds are cases that broke, cases that were fixed and cases that are flaky.
+    The kinds are cases that broke, cases that were fixed and cases that are flaky. `changes` must already be ordered so
+    that those of one list are adjacent.
     """
     lists = groupby(changes, key=lambda each: (each.criterion, each.kind))
     return [("flaky on both sides" if kind == "flaky" else kind, list(cases)) for (_, kind), cases in lists]
@@ -129,7 +133,7 @@ def what_changed(summary: Summary, most: int = 5, quoted: Callable[[str], str] =
     """Return a phrase that lists the files and settings that changed since the baseline, or "" if none did.
 
     The changes that the system was seen to read come first. About `most` changes are named, each formatted by `quoted`,
-    and the rest are counted.
+    and the rest are counted. The changes that were not seen to be read are labelled so.
     """
 
     def named(changes: Sequence[Change], room: int) -> str:
@@ -177,8 +181,9 @@ def leading_patterns(summary: Summary, most: int) -> list[Pattern]:
 def next_steps(summary: Summary) -> list[str]:
     """Return the texts of a run's recommended next steps.
 
-    If several rules advise looking at the change, that advice is given only once. If the baseline is a git commit, so
-    that the change can be reverted, the advice is replaced by the `diagnose --intervention revert` command.
+    If several rules advise looking at the change, that advice is given only once. It is replaced by the `diagnose
+    --intervention revert` command if the baseline is a git commit, something other than a model changed, and the
+    leading pattern is among cases that got worse.
     """
     texts = [step.text for step in summary.recommendation]
     general = [text for text in texts if _LOOK_AT_CHANGE.fullmatch(text)]
@@ -220,7 +225,8 @@ def is_let_through(summary: Summary, decision: Decision) -> bool:
 def worst_first(summary: Summary) -> list[Decision]:
     """Return a run's decisions, with the rules that did not pass first.
 
-    Those rules keep the order of their next steps, so the rule that the headline names comes first.
+    Those rules keep the order of their next steps, so the rule that the headline names comes first. The decisions of
+    one rule are ordered FAIL, MANUAL_REVIEW, INSUFFICIENT_EVIDENCE.
     """
     places = {step.rule: at for at, step in enumerate(summary.recommendation)}
 
@@ -231,7 +237,10 @@ def worst_first(summary: Summary) -> list[Decision]:
 
 
 def by_rule(summary: Summary) -> dict[str, list[Decision]]:
-    """Group the decisions by rule, with the worst rules and slices first. A rule with `each` has several decisions."""
+    """Group the decisions by rule, with the worst rules and slices first.
+
+    A rule that applies to each slice has a decision per slice, and any other rule has one.
+    """
     rules = defaultdict(list)
     for decision in worst_first(summary):
         rules[decision.rule].append(decision)
@@ -241,7 +250,8 @@ def by_rule(summary: Summary) -> dict[str, list[Decision]]:
 def leading_decisions(summary: Summary, most: int) -> list[Decision]:
     """Return up to `most` decisions to show at the top of a summary, with only the worst decision of each rule.
 
-    Decisions without an interval are skipped. Those that passed are returned only if no others remain.
+    A rule is skipped if that decision has no interval. Decisions that passed are returned only if all the remaining
+    ones passed.
     """
     worst = [each[0] for each in by_rule(summary).values() if each[0].method]
     return ([each for each in worst if each.state != State.PASS] or worst)[:most]
@@ -286,7 +296,7 @@ def both_orders(measures: list[JudgeMeasure]) -> str:
 
 
 def chosen_labels(measure: JudgeMeasure) -> str:
-    """Return a warning about labels that do not come from a random sample, or "" if there are none."""
+    """Return a sentence that counts a judge's labels that are not from a random sample, or "" if there are none."""
     chosen = measure.labels - measure.drawn
     return f" Labels that are not from a drawn sample, and may not stand for the rest: {chosen:,}." if chosen else ""
 

@@ -37,9 +37,11 @@ _UNQUOTED_LIST = re.compile(r'"\s*[\[{][^,;:]*[,;:].*[\]}]\s*"')  # or an object
 
 
 def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None], doubts: list[Doubt]) -> IO[bytes]:
-    """Return a temporary file with a copy of the dataset's file or, for rows, a function or traces, with JSONL.
+    """Return a temporary file that holds the suite's dataset.
 
-    If traces were saved in pages and a page is missing, a `Doubt` about that is appended to `doubts`.
+    A dataset file is copied as it is. Inline rows, the rows that a function returns, and traces are written as JSONL.
+    The code of such a function is recorded in `project`. If traces were saved in pages and a page is missing, a `Doubt`
+    (a reason for a person to review the run) is appended to `doubts`.
     """
     if (path := suite.dataset.path) is not None:
         url = path if "://" in path else str(suite.root / path.replace("\\", "/"))
@@ -57,7 +59,7 @@ def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None], d
 
 
 def _without_nan(row: Any) -> Any:
-    """Return a row with its top-level NaN, NaT and NA replaced by None, as a data frame uses them for blank cells."""
+    """Return a row with None in place of each top-level NaN, NaT or NA, which are a data frame's blank cells."""
     if not isinstance(row, dict):
         return row
     scalars = (key for key, value in row.items() if not isinstance(value, str | list | dict))
@@ -120,7 +122,10 @@ def _without_blanks(pick: Callable[[dict[str, Any]], Any], row: dict[str, Any]) 
 
 
 def id_from(input_json: str, occurrence: int) -> str:
-    """Derive a case's id from the hash of its input. A repeated input gets its `occurrence` appended, as in "-2"."""
+    """Derive a case's id from the hash of its input.
+
+    `occurrence` counts the rows with this input so far, from 1. From the second on, it is appended, as in "-2".
+    """
     content = id_of_input(input_json)
     return f"{content}-{occurrence}" if occurrence > 1 else content
 
@@ -135,7 +140,10 @@ def _forbids(evaluator: Evaluator) -> bool:
 
 
 def _key_read(evaluator: Evaluator) -> str | None:
-    """Return the top-level key of a case's `expected` object that an evaluator reads, or None if it reads all of it."""
+    """Return the top-level key of a case's `expected` object that an evaluator reads, or None if it reads all of it.
+
+    The key is the first part of its `expected_field`. Without that setting, a retrieval evaluator reads "relevant".
+    """
     if evaluator.expected_field:
         return evaluator.expected_field.partition(".")[0]
     return "relevant" if isinstance(evaluator, Retrieval) else None
@@ -144,8 +152,9 @@ def _key_read(evaluator: Evaluator) -> str | None:
 def fields_that_matter(suite: Suite) -> list[str]:
     """Return which of `expected`, `metadata` and `group_id` affect this suite's results but have no declared column.
 
-    A misspelt column for such a field must be refused. Without the field, a case would silently be left out of a rule,
-    be scored without data that its evaluator reads, or be counted as independent of related cases.
+    `expected` matters if an evaluator is a Python function or excludes cases without it. `metadata` matters if an
+    evaluator or a rule has a `where`, or a judge reads it. `group_id` matters unless `repeats: independent` is set. The
+    caller refuses a misspelt column for such a field, which would otherwise skew a result silently.
     """
     matters = {
         "expected": any(each.if_no_expected == "exclude" or each.type == "python" for each in suite.evaluators),
@@ -355,8 +364,9 @@ class _Reader:
 def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None], doubts: list[Doubt]) -> IO[bytes]:
     """Read the traces at `url`, and return a temporary JSONL file with a dataset row for each.
 
-    An unusable trace becomes a row with an error. A missing page of traces is appended to `doubts`. Raise ConfigError
-    if the suite takes a case's field from what the system did, such as its output.
+    An unusable trace becomes a row with an error. The dataset's `since` and `sample` limit which traces are read. If a
+    page of a paged download is missing, a `Doubt` is appended to `doubts`, unless the dataset says `pages: some`. Raise
+    ConfigError if the suite takes a case's field from what the system did, such as its output.
     """
     from sevenlink.readers.traces import trace_rows
     from sevenlink.readers.traces.cases import OF_THE_SYSTEM

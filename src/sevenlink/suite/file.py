@@ -34,7 +34,10 @@ _DIGITS_THAT_ARE_TEXT = re.compile(r"0\d+|\+\d{7,}")  # a postcode, an id or a t
 
 
 def is_suite_file(given: str) -> bool:
-    """Return whether an argument that may be a suite's name is instead the path of a suite's file or folder."""
+    """Return whether an argument that may be a suite's name is instead the path of a suite's file or folder.
+
+    It is a path if it ends in .yaml or .yml, is an existing file, or is a folder with a suite.yaml.
+    """
     return given.endswith((".yaml", ".yml")) or os.path.isfile(given) or os.path.isfile(f"{given}/suite.yaml")
 
 
@@ -75,8 +78,9 @@ class _PolicyFile(Policy):
 def load_policy(path: str | Path, spec: Spec, warn: Callable[[str], None] = lambda _: None) -> Spec:
     """Return `spec` with its gate replaced by the policy in a YAML file, whose keys are at the top or under `gate`.
 
-    The file's `metrics` and `slices` are used only if all scores were imported. Otherwise they are ignored with a
-    warning if they differ from the run's, and redefining one of the run's metrics raises ConfigError.
+    If all of the spec's scores were imported, any `metrics` and `slices` in the file replace the spec's. Otherwise they
+    are not used: one that the spec lacks gives a warning through `warn`, and a different definition of one of its
+    metrics raises ConfigError.
     """
     document = Document(Path(path), block="gate", beside=_BESIDE_GATE)
     for warning in document.warnings:
@@ -110,7 +114,8 @@ class Document:
     """A YAML file read as a mapping, with `${NAME}` expanded and the line of each key kept for error messages.
 
     `block` may name a top-level key, such as "gate". If the file has that key, the data is the mapping under it, plus
-    the top-level keys listed in `beside`.
+    the top-level keys listed in `beside`. `${NAME}` stays unexpanded in inline rows, and in headers and other secrets
+    that are read only when they are sent.
     """
 
     def __init__(self, path: Path, block: str | None = None, beside: Collection[str] = ()) -> None:
@@ -203,8 +208,9 @@ class Document:
     def _check_is_meant_as_text(self, node: Any, place: Place, text: str) -> None:
         """Raise ConfigError for a config value such as `off`, which YAML reads as text and code would take as true.
 
-        The value is accepted if it is quoted or tagged `!!str`. A value that comes from `${NAME}` needs the tag,
-        because inside braces YAML requires quotes around such a variable anyway.
+        `node` is the YAML value at the key path `place`, and `text` is that value with its variables expanded. The
+        value is accepted if it is quoted or tagged `!!str`. A value that comes from `${NAME}` needs the tag, because
+        inside braces YAML requires quotes around such a variable anyway.
         """
         is_variable = text != node.value
         if self._text.startswith("!!str", node.start_mark.index) or (node.style and not is_variable):
@@ -244,7 +250,10 @@ class Document:
         return ConfigError(reason, f"{self.path}, line {line}: {key}{': ' if key else ''}{message}")
 
     def validate(self, model: type[M]) -> M:
-        """Return the data as a `model`, or raise a ConfigError that gives the line of each problem."""
+        """Return the data as a `model`, or raise a ConfigError that lists up to eight problems with their lines.
+
+        Missing keys are reported only if nothing else is wrong, because a misspelt key also shows as a missing one.
+        """
         try:
             return model.model_validate(self.data)
         except ValidationError as invalid:
@@ -317,7 +326,11 @@ def _is_in_rows(place: Place) -> bool:
 
 
 def _stays_text(node: Any, place: Place) -> bool:
-    """Return whether a YAML scalar must stay text as written, so that version 1.10 is not 1.1, nor 007 the number 7."""
+    """Return whether a YAML scalar must stay text as written, so that version 1.10 is not 1.1, nor 007 the number 7.
+
+    That holds for the system's version and command unless they are null, for a number that is an evaluator's `value` or
+    `pattern`, and for digits in inline rows that look like an id or a telephone number. `place` is the key path.
+    """
     if place == ("system", "version") or place[:2] == ("system", "command"):
         return not node.tag.endswith(":null")
     if not node.tag.endswith((":int", ":float")):

@@ -247,7 +247,11 @@ class Suite(Model):
         return spec
 
     def _why_unmeasurable(self, source: str) -> str | None:
-        """Return why no case could have a value for a usage measure such as cost, or None if one could."""
+        """Return why no case could have a value for a usage measure such as cost, or None if one could.
+
+        `source` names the measure. One that starts with "judge_" needs a judge and, for cost, a price for each built-in
+        judge's model. For any other, the kind of system gives the answer.
+        """
         if not source.startswith("judge_"):
             return self.system.kind.cannot_measure(source)
         judges: list[Any] = [each for each in self.evaluators if each.judge]

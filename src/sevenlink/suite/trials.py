@@ -43,8 +43,10 @@ class Trials:
     def gather(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
         """Group numbered rows by case, and yield the number of each case's first trial with a `CaseRow` for the case.
 
-        Rows belong together if they have the same id or, without one, the same input. Raise ConfigError if they differ
-        in another field of the case. Rows are kept in a temporary file meanwhile, to save memory.
+        Rows belong together if they have the same id or, without one, the same input. A case's trials are ordered by
+        their labels, and padded with None to the same number for every case. Raise ConfigError if a case's rows differ
+        in another of its fields, or if a trial's label is missing or repeated. Rows are kept in a temporary file
+        meanwhile, to save memory.
         """
         cases: dict[str | bytes, dict[str, tuple[int, int]]] = {}  # per trial, its row's number and place in the file
         shared: dict[str | bytes, tuple[int, dict[str, bytes]]] = {}
@@ -92,7 +94,8 @@ class Trials:
     def _most_trials(self, sizes: list[int]) -> int:
         """Return the largest number of trials that any case has, given each case's number in `sizes`.
 
-        Add a warning if some cases have fewer, and raise ConfigError if the numbers suggest a wrong id column.
+        Add a warning if some cases have fewer, and raise ConfigError if the numbers suggest a wrong id column: over 99%
+        of trials would be missing, or every case has one trial although the trials' labels differ.
         """
         most = max(sizes, default=1)
         if most * len(sizes) > limits.TRIALS + 100 * sum(sizes):

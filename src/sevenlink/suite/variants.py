@@ -45,7 +45,10 @@ def variants_of(suite: Suite) -> dict[str, Override]:
 
 
 def as_variant(suite: Suite, name: str | None) -> Suite:
-    """Return the suite with the named variant's system, or the suite unchanged if `name` is None."""
+    """Return the suite with the named variant's system, or the suite unchanged if `name` is None.
+
+    Raise ConfigError if the suite has no such variant.
+    """
     if name is None:
         return suite
     known = variants_of(suite)
@@ -94,8 +97,8 @@ def _with_override(suite: Suite, name: str, override: Override) -> Suite:
 def _why_not_settable(declared: dict[str, Any], key: str, value: Any, place: str) -> str | None:
     """Return an error message if `value` may not be set for `key` in the config `declared`, or None if it may.
 
-    The key must be declared, as must the keys inside an object unless it is declared empty, and text may not replace a
-    boolean. `place` is the dotted path of `declared`, for the message.
+    The key must be in `declared`, and text may not replace a boolean. If an object replaces a declared object that is
+    not empty, the same holds for each of its keys. `place` is the dotted path of `declared`, for the message.
     """
     if key not in declared:
         return not_declared(declared, key, place)
@@ -175,6 +178,7 @@ def _axes(grid: dict[str, Any], above: Keys, place: Keys) -> Iterator[tuple[Keys
     """Yield each setting that a grid of variants varies, as its key path within `system` and its list of values.
 
     For the recursion into nested mappings, `above` is the key path so far, and `place` is the path in the suite file.
+    Raise SuiteConflict for a value that is neither a mapping nor a list with at least one item.
     """
     for key, values in grid.items():
         keys = (*above, key) if above else tuple(key.split("."))
@@ -189,8 +193,8 @@ def _axes(grid: dict[str, Any], above: Keys, place: Keys) -> Iterator[tuple[Keys
 def _combinations(axes: list[tuple[Keys, list[Any]]]) -> Iterator[tuple[str, Override]]:
     """Yield a variant's name and its settings for each combination of a grid's values.
 
-    A name looks like "model=small,temperature=0". A value that is secret, long or has unusual characters is named by
-    its position in its list instead, as in "prompt#2".
+    `axes` holds each varied setting's key path and its values. A name looks like "model=small,temperature=0". A value
+    that is secret, long or has unusual characters is named by its position in its list instead, as in "prompt#2".
     """
     last_keys = Counter(keys[-1] for keys, _ in axes)
 
@@ -210,7 +214,8 @@ def overridden(suite: Suite, version: str | None, config: Mapping[str, Any] | No
     """Return the suite with the system version and config values that a flag, an argument or an event has set.
 
     A key with dots, such as `retriever.top_k`, sets a value inside an object that the suite declares. Raise ConfigError
-    for a value that cannot be set, such as one for an undeclared key.
+    for a value that cannot be set, such as one for an undeclared key. If the suite declares no config at all, the keys
+    are not checked here.
     """
     if version is None and not config:
         return suite

@@ -67,7 +67,10 @@ def _about(visit: Visit) -> Iterator[Child]:
 
 
 def _filters(visit: Visit, index: CaseIndex, choices: dict[str, dict[str, int]]) -> Html:
-    """Render the form that filters a list of cases. Each choice shows the number of cases that it would list."""
+    """Render the form that filters a list of cases. Each choice shows the number of cases that it would list.
+
+    `choices` holds those numbers, as `CaseIndex.choices` returns them.
+    """
     wanted = visit.wanted
 
     def chips(field: str, anything: str) -> Child:

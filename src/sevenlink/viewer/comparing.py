@@ -118,7 +118,9 @@ def _figures(*sides: Summary) -> Child:
 def ranking(visit: Visit) -> Page:
     """Show a ranking of runs by one metric.
 
-    The runs are either those whose checkboxes were ticked, or the newest run of each variant of a suite.
+    The runs are either those whose checkboxes were ticked, or the newest run of each variant of a suite. The query's
+    `metric` chooses the metric. Each run's gate verdict is listed below. Raise ConfigError for fewer than two runs or
+    too many.
     """
     suite = visit.query.get("suite")
     ticked = api.newest_of_variants(suite, store=visit.store) if suite else visit.query.getlist("run")

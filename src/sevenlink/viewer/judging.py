@@ -34,7 +34,8 @@ def change(visit: Visit) -> Page | RedirectResponse:
     """Handle a form posted from the page that validates a judge against people's labels.
 
     If the form holds an edited rubric, try that rubric. Otherwise store the judge's validation and show it. If some
-    labels are of other runs' outputs, nothing is stored until the form says whether to include them.
+    labels are of other runs' outputs, nothing is stored until the form says whether to include them. Including them
+    asks the judge about those outputs.
     """
     if "rubric" in visit.form:
         return _trial(visit, visit.form["rubric"])
@@ -122,7 +123,8 @@ def _rubric_form(visit: Visit, rubric: str | None) -> Child:
 def _trial(visit: Visit, rubric: str) -> Page:
     """Judge the labelled outputs with an edited rubric, and show which verdicts the edit corrects and which it breaks.
 
-    The edited text stays in the page's form, even after an error.
+    Only this run's labels are used, and the suite is not changed. The edited text stays in the page's form, even after
+    an error.
     """
     lists: Child = None
     try:

@@ -51,7 +51,10 @@ def _address(visit: Visit, desk: "Desk", number: int | None) -> str:
 
 
 def take_name(visit: Visit) -> RedirectResponse:
-    """Save the name that a person entered in a cookie, and redirect them back to the page that asked for it."""
+    """Store the name that a person entered as a cookie, and redirect them back to the page that asked for it.
+
+    If that address is not one of a run's pages, they are sent to the home page.
+    """
     person, back = api.label_author(visit.form.get("by", "")), visit.form.get("back", "")
     response = RedirectResponse(back if back.startswith("/runs/") else "/", 303)
     response.set_cookie(NAME_COOKIE, quote(person or "", safe=""), _YEAR_S, httponly=True, samesite="lax")
@@ -277,8 +280,9 @@ def _one_output(visit: Visit, desk: "Desk", number: int) -> Iterator[Child]:
 
 
 def choices(criterion: "Criterion", given: str | None, *, has_keys: bool = True) -> Child:
-    """Render the buttons and fields with which a person gives a label: pass or fail, A, B or tie, or a grade.
+    """Render the buttons and fields with which a person gives a label.
 
+    A pairwise criterion offers A, B and tie. Any other offers pass and fail, and also a grade if it has a range.
     `given` is the current label, which is shown as selected. `has_keys` adds keyboard shortcuts. The result must come
     first in its form, because it starts with a disabled button that keeps Enter from giving a label.
     """

@@ -13,7 +13,10 @@ from sevenlink.viewer.visit import Visit
 
 
 class Page(NamedTuple):
-    """What a request handler returns: a page's title, content, breadcrumbs and HTTP status, and how to send it."""
+    """What a request handler returns: a page's title, content, breadcrumbs (`trail`) and HTTP status.
+
+    With `refresh_s`, the page reloads itself after that many seconds. `afterwards` is called once it has been sent.
+    """
 
     title: str
     content: Child
@@ -139,7 +142,10 @@ class Paging(NamedTuple):
 
     @classmethod
     def of(cls, visit: Visit, size: int, total: int) -> "Paging":
-        """Return the page that the request asks for. A number beyond the last page gives the last page."""
+        """Return the page that the request asks for. A number beyond the last page gives the last page.
+
+        `size` is the number of items per page, and `total` the number of all items.
+        """
         return cls(max(min(visit.number("page"), -(-total // size)), 1), size, total)
 
     @property

@@ -47,8 +47,8 @@ def guarded(app: ASGIApp, *, read_only: bool) -> ASGIApp:
     """Wrap an ASGI application so that it refuses requests from other web sites and sends security headers.
 
     A request gets status 403 if its Host is not 127.0.0.1 or localhost. A request other than GET or HEAD also gets 403
-    if it has another Origin, or if `read_only` is set. This is needed because a page of any site can make a browser
-    send requests to 127.0.0.1.
+    if its Origin is missing or is not the viewer's own, or if `read_only` is set. This is needed because a page of any
+    site can make a browser send requests to 127.0.0.1.
     """
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:

@@ -94,7 +94,10 @@ class Visit:
 
     @property
     def name(self) -> str:
-        """Return the name of the suite, case or criterion at the end of the URL."""
+        """Return the name of the suite, case or criterion at the end of the URL.
+
+        A `name` in the query takes its place, because some names cannot stand in a path.
+        """
         return self.query.get("name") or self.path["name"]
 
     @property

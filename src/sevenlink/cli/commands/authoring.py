@@ -48,7 +48,8 @@ def _example_names() -> list[str]:
 def _write_example(name: str, folder: Path) -> tuple[list[Path], list[str], list[str]]:
     """Copy an example suite into a folder.
 
-    Return the files written, the suite's opening comment, and the command that runs it.
+    Return the files written, the suite's opening comment, and the command that runs it. Raise ConfigError, and write
+    nothing, if there is no example called `name` or if one of its files is already in the folder.
     """
     if name not in (examples := _example_names()):
         raise ConfigError("no_such_example", f"there is no example {name!r}. {nearest(name, examples)}")

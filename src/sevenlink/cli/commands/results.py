@@ -170,7 +170,10 @@ def diagnose(arguments: Arguments) -> Outcome:
 
 
 def _is_suite_file(given: str) -> bool:
-    """Return whether the value of --suite is a path rather than a suite's name, which never has a slash."""
+    """Return whether the value of --suite is a path rather than a suite's name.
+
+    It is a path if it has a slash, ends in .yaml or .yml, is an existing file, or is a folder with a suite.yaml.
+    """
     from sevenlink.suite.file import is_suite_file
 
     return "/" in given or is_suite_file(given)

@@ -64,7 +64,7 @@ def normalised(texts: Any) -> Any:
 
 
 def _as_shown(column: Any, name: str) -> Any:
-    """Return an Arrow column of JSON as searchable text, with escaped quotes, backslashes and line breaks undone.
+    """Return an Arrow column of JSON as searchable text, with escaped quotes, backslashes and line breaks decoded.
 
     In the columns `stages` and `messages`, the keys that Sevenlink adds are removed too. A column whose `name` is not
     that of a JSON column is returned unchanged.
@@ -120,7 +120,11 @@ class Search:
         return self._file
 
     def matches(self, query: str) -> NDArray[np.bool_]:
-        """Return a boolean per case that says whether the case contains every word of the query."""
+        """Return a boolean per case that says whether the case contains every word of the query.
+
+        A word may match part of a longer one, anywhere in the case's fields, outputs, transcripts or scores' reasons.
+        Letter case, accents and quotes are ignored. A query without words matches every case.
+        """
         terms = set(normalised(pa.array([storable(query)]))[0].as_py().split())
         found = np.zeros((len(terms), self._size), bool)
         if terms:
@@ -139,7 +143,8 @@ class Filter(NamedTuple):
 
     `outcome` is a key of OUTCOMES, `change` is "better" or "worse" than the baseline, `factor` names a group of cases
     from the diagnosis, and `search` holds words that the case must contain. If `criterion` is set, then `outcome`,
-    `factor` and `change` refer to that criterion alone.
+    `factor` and `change` refer to that criterion alone. The cases that the criterion excludes are then left out, unless
+    `outcome` is set.
     """
 
     outcome: str = ""
@@ -170,7 +175,8 @@ class Group(NamedTuple):
 class CaseIndex:
     """Filters and counts the cases of one run.
 
-    A case's position is its row number in the cases record. Each record is read when it is first needed.
+    A case's position is its row number in the cases record. Each record is read when it is first needed. `has_verdict`
+    is false for a run that did not complete, in which no case counts as passed or failed.
     """
 
     def __init__(self, spec: Spec, records: Records, *, has_verdict: bool = True) -> None:
@@ -204,7 +210,8 @@ class CaseIndex:
     def knows(self, wanted: Filter) -> bool:
         """Return whether the run has the criterion, slice, factor and comparison that the filter refers to.
 
-        For example, a usage metric is not a criterion, and a class of a classification is not a slice.
+        A page links to a filter only if so. For example, the result is False if the filter names a usage metric such as
+        cost as its criterion, or a class of a classification as its slice.
         """
         has_slice = not wanted.slice or wanted.slice in self.slices
         has_factor = not wanted.factor or wanted.factor in self._factors(wanted.criterion)
@@ -212,7 +219,10 @@ class CaseIndex:
         return wanted.criterion in ("", *self.criteria) and has_slice and has_factor and has_change
 
     def of_factor(self, factor: Factor) -> Filter:
-        """Return the filter that selects exactly the cases that a factor of the summary counts."""
+        """Return the filter that selects exactly the cases that a factor of the summary counts.
+
+        For a factor that is a slice, those are the slice's failed cases.
+        """
         if factor.kind == "slice":
             return Filter("failed", factor.criterion or "", slice=factor.factor)
         return Filter(criterion=factor.criterion or "", factor=self._factor_name(factor.kind, factor.factor))
@@ -297,7 +307,10 @@ class CaseIndex:
 
     @cached_property
     def groups(self) -> list[Group]:
-        """Return the diagnosis's factors and patterns as groups of cases, under their display names, largest first."""
+        """Return the diagnosis's factors and patterns as groups of cases, under their display names, largest first.
+
+        Factors that are slices are left out.
+        """
         named = [each._replace(factor=self._factor_name(each.kind, each.factor)) for each in self._diagnosed]
         return sorted(named, key=lambda each: -len(each.cases))
 
@@ -343,8 +356,9 @@ class CaseIndex:
     def _moved(self) -> dict[str, dict[str, Mask]]:
         """Return {criterion: {"better": mask, "worse": mask}}, where the masks mark changes against the baseline.
 
-        Latency and cost change in every case, so only criteria count. For a pairwise criterion, the judge's own verdict
-        says which output is better. The result is empty if the run was not compared with a baseline.
+        Only criteria are included, because latency and cost change in every case. For a pairwise criterion, the judge's
+        own verdicts say which output is better. Criteria that are not pairwise are absent if the run has no baseline,
+        or is a diagnosis.
         """
         moved = {}
         if "compare" in self.records and "intervention" not in self.records:
@@ -370,7 +384,7 @@ class CaseIndex:
         """Return {criterion: {outcome: mask of the cases that have that outcome}}.
 
         The criterion "" stands for all criteria together. There a case is failed or missing if it is so in any
-        criterion, and is passed only if it is neither.
+        criterion, and is passed if it is neither and passed some criterion. A run without scores has only the key "".
         """
         none = dict.fromkeys(OUTCOMES, self._all(False))
         if not self.criteria:
@@ -396,7 +410,9 @@ class CaseIndex:
     def _outcomes_if_interrupted(self, criterion: str) -> Iterator[tuple[str, Mask]]:
         """Yield each outcome with a mask of its cases, for a run that ended while it was scoring outputs.
 
-        Such a run has no verdict, so no case counts as failed or passed.
+        Such a run has no verdict, so no case counts as failed or passed. Under `criterion`, an eligible case is
+        "missing" if an error cost it a score, else "untried" if a score was never attempted, and else "measured". The
+        other cases are "excluded".
         """
         series, declared = self.scores.series(criterion), self.spec.criteria[self.criteria.index(criterion)]
         codes = self.scores.measured(declared, "code")["code"]

@@ -23,7 +23,8 @@ _ARMS = ("control", "treatment")
 class Observation:
     """The output, scores and transcript of one replicate (repeated attempt) of a case.
 
-    It also holds the outputs to compare with: the baseline's, and in `arms` those of a diagnosis's experiment.
+    It also holds the outputs to compare with: the baseline's, and in `arms` those of a diagnosis's reruns with an
+    intervention ("treatment") and without ("control").
     """
 
     # The replicate's row of the observe record.
@@ -139,7 +140,7 @@ def _add_observations(index: CaseIndex, cases: list[Case], *, has_baseline: bool
 
 
 def _rows_of(cases: list[Case], table: Any) -> dict[str, list[int]]:
-    """Return the row numbers that each of the cases has in a table, by case id."""
+    """Return {case id: the numbers of its rows in an Arrow table}, leaving out those of `cases` that have no row."""
     ids, rows = table["case_id"], dict[str, list[int]]()
     found = pc.indices_nonzero(pc.is_in(ids, pa.array([case.case_id for case in cases], pa.string())))
     for row, case_id in zip(found.to_pylist(), ids.take(found).to_pylist()):

@@ -1,4 +1,4 @@
-"""Renders a user's value as HTML. A transcript is shown turn by turn, with the calls at fault marked.
+"""Renders a user's value as HTML. A transcript is shown turn by turn, with faulty tool calls marked.
 
 Each text keeps its own writing direction, objects and lists are shown item by item, and the differences between two
 values can be marked.
@@ -48,7 +48,8 @@ def shown(text: str) -> str:
 def shortened(text: str, most: int | None) -> tuple[str, int]:
     """Return the text with its middle cut out to leave `most` characters, and the number of characters cut.
 
-    The end is kept because an answer is often there. If the text fits or `most` is None, it is returned whole with 0.
+    A marker shows the cut. The last third of what is kept comes from the end, because an answer is often there. If the
+    text fits or `most` is None, it is returned whole with 0.
     """
     if most is None or len(text) <= most:
         return text, 0
@@ -196,9 +197,9 @@ def transcript_html(
 ) -> Html:
     """Render a transcript as HTML, with at most `most` steps of at most `width` characters each. None means no limit.
 
-    A step is a message, a tool call or a tool's result. `faults` maps the number of a tool call to the problems to show
-    beside it. Calls whose numbers are in `differing` are marked as differing from the other run. The styles are under
-    `.transcript` in report.css.
+    A step is a message, a tool call or a tool's result. If steps must be left out, marked calls and their neighbours
+    are kept first. `faults` maps the number of a tool call to the problems to show beside it. Calls whose numbers are
+    in `differing` are marked as differing from the other run. The styles are under `.transcript` in report.css.
     """
     marked = {f"call {number}" for number in differing}
     every = [step._replace(differs=step.label in marked) for step in steps(transcript, faults)]

@@ -54,7 +54,10 @@ def case_html(
 
 
 def tags(case: Case, link: Link = lambda _: None) -> Html:
-    """Render a case's outcomes, changes, factors and slices as tags that link to lists of similar cases."""
+    """Render a case's outcomes, changes, factors and slices as tags that link to lists of similar cases.
+
+    A change is "better" or "worse" than the baseline, and a factor is a group from the diagnosis. `link` gives the URL.
+    """
     found = [(each, each, Filter(outcome=each)) for each in case.outcomes]
     found += [(each, each, Filter(change=each)) for each in dict.fromkeys(case.changes.values())]
     found += [("factor", each.factor, each) for each in {each.factor: each for each in case.factors}.values()]
@@ -134,6 +137,7 @@ def _transcripts(observation: Observation, most: int | None) -> Html:
     """Render the transcript of one replicate of a case.
 
     If the baseline has a different transcript, the two stand side by side, and the tool calls that differ are marked.
+    `most` limits the characters of each step, and with them the number of steps. None cuts nothing.
     """
     ours, theirs = observation.transcript or [], observation.baseline_transcript
     faults = faults_in(observation.scores)
@@ -207,7 +211,8 @@ def _score_line(outcome: str, criterion: str, code: str | None, *remarks: str | 
 def _reason(text: str, most: int | None) -> Html:
     """Render an evaluator's reason for a score.
 
-    A short English reason often quotes right-to-left text, which is isolated so that it cannot reorder the sentence.
+    A reason of one line, up to 1,000 characters long and starting with an ASCII character, is shown as a sentence in
+    which quoted right-to-left text cannot reorder the words. Any other is shown as a value, cut to `most` characters.
     """
     is_sentence = len(text) <= 1000 and text[0].isascii() and text.isprintable()
     return el("pre", sentence(text)) if is_sentence else value_html(text, most)
@@ -216,8 +221,9 @@ def _reason(text: str, most: int | None) -> Html:
 def _passages(stages: dict[str, Any], expected: Any, most: int | None) -> Html:
     """Render the retrieved passages that a RAG system gave to its generator, tagging those that are relevant.
 
-    `expected` lists the relevant documents. For each one that the generator was not given, a line says at which stage
-    it was lost.
+    `stages` holds what each stage of retrieval kept, and `most` limits the characters of a passage. `expected` is the
+    case's expected value, which lists the relevant documents. For each one that the generator was not given, a line
+    says at which stage it was lost.
     """
     relevant, context = relevant_ids(expected), stages["context"]
     given = {str(each["doc_id"]) for each in context}

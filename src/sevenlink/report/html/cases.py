@@ -81,7 +81,8 @@ def _spread(positions: Indexes, most: int) -> list[int]:
 def in_portions(index: CaseIndex, positions: list[int], baseline: Records | None = None) -> Iterator[Case]:
     """Yield the cases at the given positions, reading them in batches to limit memory.
 
-    A Parquet row group is limited in bytes, so more row groups mean larger cases, and fewer are read at once.
+    `baseline` holds the baseline run's records, as for `read_cases`. A Parquet row group is limited in bytes, so more
+    row groups mean larger cases, and fewer are read at once.
     """
     groups = max(pq.ParquetFile(record.open()).num_row_groups for record in index.records.values())
     size = max(_ROW_GROUPS * index.size // (groups or 1), 1)
@@ -166,7 +167,10 @@ class Cases:
                     self._met[positions[at]].append(number)
 
     def link(self, wanted: Filter) -> str | None:
-        """Return the URL fragment that shows the cases which meet a filter, or None if the menus lack that filter."""
+        """Return the URL fragment that shows the cases which meet a filter, or None if the menus lack that filter.
+
+        The menus have no option for a filter that no case meets. A filter may combine one option with one slice.
+        """
         if [wanted.criterion] == self._index.criteria and not wanted.factor:
             wanted = wanted._replace(criterion="")
         parts = {"show": wanted._replace(slice=""), "slice": Filter(slice=wanted.slice)}

@@ -197,7 +197,8 @@ def _slice_table(
 ) -> Child:
     """Render a table of the `most` slices with the worst estimates of one metric, and a note that counts the rest.
 
-    Each row's plot has a dotted reference line at the value `guide`, unless that is None.
+    Each row's plot has a dotted reference line at the value `guide`, unless that is None. `results` has a result per
+    slice, and those without an estimate come first. `link` gives the URL of a slice's cases.
     """
     sign = -1 if lower_is_better else 1
     shown = sorted(results, key=lambda each: (each.estimate is not None, sign * (each.estimate or 0)))[:most]
@@ -207,9 +208,10 @@ def _slice_table(
 
 
 def slices(summary: Summary, lower_is_better: set[str], link: Link) -> Child:
-    """Render the Slices section, with a table for each metric that has slices. Return None if no metric has any.
+    """Render the Slices section, with a table for each metric that has slices. Return None if there is none.
 
-    `lower_is_better` holds the ids of the metrics whose highest values are the worst, and so are listed first.
+    A metric is left out if none of its slices has an interval. `lower_is_better` holds the ids of the metrics whose
+    highest values are the worst, and so are listed first.
     """
     found = _slices_by_metric(summary.metrics)
     if not found:
@@ -235,7 +237,8 @@ def slices(summary: Summary, lower_is_better: set[str], link: Link) -> Child:
 def comparison(summary: Summary, link: Link = lambda _: None) -> Child:
     """Render the change of each metric against the baseline, or return None if the run has no comparison.
 
-    For a diagnosis, render the pass rate with the intervention minus the pass rate without it.
+    A metric's card includes its change in each slice. For a diagnosis, render instead the pass rate with the
+    intervention minus the pass rate without it.
     """
     changes = [each for each in summary.comparisons if each.slice is None]
     if not changes:
@@ -374,8 +377,8 @@ def factors_html(
 def patterns_html(summary: Summary, links: Links) -> Child:
     """Render the files and settings that changed since the baseline, and the patterns among failed or worse cases.
 
-    A pattern is something that many of those cases have in common. Each has an example and a link to its cases. Return
-    None if there is nothing to show.
+    A pattern is something that many of those cases have in common. Each has an example and a link to its cases. The
+    cases that fit no pattern follow, with an example per criterion. Return None if there is nothing to show.
     """
 
     def described(pattern: Pattern) -> Html:
@@ -404,7 +407,8 @@ def patterns_html(summary: Summary, links: Links) -> Child:
 def case_changes(summary: Summary, records: Records, link: Callable[[str], str | None]) -> Child:
     """Render tables of the cases that broke, were fixed or are flaky, compared with the baseline.
 
-    The summary holds only the first cases of each list, so the `case_changes` record is used if the run has one.
+    The summary holds only the first cases of each list, so the `case_changes` record is used if the run has one. `link`
+    gives the URL of a case from its id. Return None if there are no such cases.
     """
     record = records.get("case_changes")
     lists = words.case_lists(summary.case_changes if record is None else [CaseChange(**row) for row in record.dicts()])

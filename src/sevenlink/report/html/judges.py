@@ -35,7 +35,8 @@ def disagreements(records: Records) -> dict[str, list[Row]]:
 def material_html(item: Row, most: int | None = None) -> Child:
     """Render everything that a judge is shown when it scores one output, such as the input and the output itself.
 
-    The item's `context` is either retrieved passages or a transcript.
+    The item's `context` is shown as a transcript if it is a list, and otherwise as a plain value such as retrieved
+    passages. `most` limits the characters of each value, and with them the number of steps.
     """
     asked = [well(title, value_html(item[part], most)) for part, title in _ASKED.items() if item.get(part) is not None]
     answered = [

@@ -67,9 +67,10 @@ def short(text: str, length: int = _NAME) -> str:
 
 
 def name(text: str, selector: str = "bdi") -> Html:
-    """Render a name that a user chose, escaped and cut to 100 characters, in the element `selector`.
+    """Render a name that a user chose, escaped and cut to 100 characters, in an element of its own.
 
-    The default element, `bdi`, keeps a right-to-left name from reordering the text around it.
+    `selector` is that element's tag and CSS classes, as for `el`. The default element, `bdi`, keeps a right-to-left
+    name from reordering the text around it.
     """
     return _name(text[: _NAME + 1], selector)
 
@@ -89,7 +90,10 @@ def sentence(text: str) -> Html:
 
 
 def advice(text: str) -> Html:
-    """Render a sentence with its commands and settings formatted as code."""
+    """Render a sentence with its commands and settings formatted as code.
+
+    Those are `sevenlink` commands and text in backticks. A very long sentence is cut.
+    """
     pieces = code_apart(clip(text, _SENTENCE))
     return join(el("code", sentence(piece)) if is_code else sentence(piece) for piece, is_code in pieces)
 

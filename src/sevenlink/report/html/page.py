@@ -144,8 +144,8 @@ def overview(
 ) -> tuple[Html, dict[str, Child]]:
     """Return the HTML of a run's header, which holds the verdict, and of its non-empty sections by title.
 
-    The report and the viewer both use this. Each passes its own rendered `factors` and `cases` sections, and its own
-    `links` to cases.
+    `provenance` and `trend` are as for `page`. The report and the viewer both use this. Each passes its own rendered
+    `factors` and `cases` sections, and its own `links` to cases.
     """
     links = links or Links()
     judges = judge_details(list(words.judges(summary)), records, provenance, links)
@@ -184,8 +184,9 @@ def page(
     """Return the HTML report of a run as bytes.
 
     `provenance` is the bundle's account of how the run was made (the predicate of its statement), and is empty for a
-    run with no bundle. A caller that has the store can also pass `later`, the later decisions on this run with the
-    newest first, and `baseline`, the records of the baseline run.
+    run with no bundle. `trend` has an entry for each of the suite's recent runs, oldest first. A caller that has the
+    store can also pass `later`, the later decisions on this run with the newest first, and `baseline`, the records of
+    the baseline run.
     """
     if "cases" in records:
         index = CaseIndex(spec, records, has_verdict=summary.status == Status.COMPLETE)
@@ -272,7 +273,8 @@ def _title(summary: Summary) -> Child:
 def _progress(records: Records) -> str:
     """Return a sentence that counts an incomplete run's outputs: those obtained, those in error and those not tried.
 
-    A second sentence counts the scores that were not tried, if any. Return "" if the run has no record of its cases.
+    A second sentence counts the scores that were not tried, if any. Return "" if the run has no record of its cases. If
+    it has cases but no outputs, return one sentence that says so.
     """
     if "cases" not in records:
         return ""

@@ -70,7 +70,8 @@ class Axis(NamedTuple):
     def around(cls, results: Sequence[Estimate], marks: Iterable[float | None] = (), *, whole: bool = False) -> Self:
         """Return an axis that covers all the intervals and marks, without exceeding the metric's possible range.
 
-        With `whole`, the axis covers all of the possible range.
+        `marks` are further values to include, such as a rule's limits. The axis has a margin on each side, where the
+        range allows. With `whole`, the axis covers all of the possible range.
         """
         floor, ceiling = next(((each.floor, each.ceiling) for each in results if each.method), (None, None))
         values = [*marks, *(value for each in results for value in (each.lower, each.estimate, each.upper))]
@@ -87,7 +88,8 @@ class Axis(NamedTuple):
     def share(self, value: float | None, default: float = 0) -> float:
         """Return a value's position on the axis, from 0 to 100.
 
-        The value None stands for an unbounded end of an interval, and is placed at `default`.
+        A value beyond the axis is placed at the nearer end. The value None stands for an unbounded end of an interval,
+        and is placed at `default`.
         """
         width = self.end - self.start
         if value is None or not 0 < width < math.inf:
@@ -261,7 +263,8 @@ def trend_plot(
 def reliability_html(summary: Summary, spec: Spec, records: Records) -> Child:
     """Render a reliability plot for each criterion that scores predicted probabilities.
 
-    The plot shows, for each range of predicted probability, how often the prediction came true.
+    The plot shows, for each range of predicted probability, how often the prediction came true. Return None if there is
+    no such criterion, or if the run has no verdict or no records.
     """
     criteria = [each for each in spec.criteria if each.forecasts]
     if not (criteria and summary.action and {"cases", "observe", "measure"} <= records.keys()):
@@ -309,7 +312,11 @@ def _reliability_card(criterion: str, bins: Sequence["Bin"]) -> Html:
 
 
 def confusion_html(summary: Summary, spec: Spec, records: Records, link: Link = lambda _: None) -> Child:
-    """Render the commonest mistakes and the confusion matrix of each classification."""
+    """Render the commonest mistakes and the confusion matrix of each classification.
+
+    A classification with over 100 classes gets more mistakes and no matrix. Return None if there is no classification,
+    or if the run has no verdict or no records.
+    """
     if not (spec.classifications and summary.action and {"cases", "measure"} <= records.keys()):
         return None
     from sevenlink.analysis.scores import Scores

@@ -104,7 +104,8 @@ def _assumptions(summary: Summary) -> Iterator[str]:
 def _next(text: str) -> list[str]:
     """Return a piece of advice as wrapped lines that start with "Next:".
 
-    A `sevenlink` command at its end gets a line of its own, however long, so that it can be copied.
+    Everything from the first `sevenlink` command onwards gets a line of its own, however long, so that it can be
+    copied.
     """
     advice, program, arguments = text.partition(" sevenlink ")
     return wrap(advice, "Next: ") + ([f"     {program}{arguments}"] if program else [])

@@ -157,9 +157,10 @@ def _cell(value: str) -> str:
 
 
 def spreadsheet_lines(names: list[str], rows: list[dict[str, Any]]) -> list[str]:
-    """Return rows as lines of CSV.
+    """Return rows as lines of CSV, after a header of the column `names`.
 
-    Numbers are left unquoted, and text is escaped so that a spreadsheet cannot run it as a formula.
+    Numbers are left unquoted. Text gets a leading apostrophe if a spreadsheet would run it as a formula or read it as a
+    number.
     """
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")

@@ -1,6 +1,7 @@
 """Renders a run as JUnit XML, with one test for each rule.
 
-Only a rule that blocks the release is reported as a failure. A run with no result is reported as an error.
+Only a rule that blocks the release is reported as a failure. A rule that did not pass but does not block, or was signed
+off, is reported as skipped. A run with no result is reported as an error.
 """
 
 from datetime import datetime

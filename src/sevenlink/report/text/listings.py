@@ -40,7 +40,8 @@ def interval_figures(interval: dict[str, Any]) -> str:
 def stopped_notes(rows: Iterable[dict[str, Any]]) -> list[str]:
     """Return notes that say which of the listed runs stopped early, and which ran with `scope: suite`.
 
-    The results of a run with that scope describe only the suite's own cases, and not traffic like them.
+    Each row describes a run, and has `rounds` set if it had that scope. The results of a run with that scope describe
+    only the suite's own cases, and not traffic like them.
     """
     rows = list(rows)
     in_rounds = [row["run_id"] for row in rows if row.get("rounds")]

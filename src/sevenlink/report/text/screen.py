@@ -33,8 +33,8 @@ def columns(rows: Sequence[Sequence[object]]) -> list[str]:
 def named_rows(rows: Sequence[Sequence[str]], least_room: int = 0) -> list[str]:
     """Lay out rows as lines of aligned columns, where the first cell of each row is its name.
 
-    A name that is too long for the screen's width goes on a line of its own, above the rest of its row. A name of up to
-    `least_room` characters always stays in its row.
+    A name that would make the table wider than the screen goes on a line of its own, above the rest of its row. A name
+    of up to `least_room` characters always stays in its row.
     """
     room = max(WIDTH - 2 - max(map(len, columns([row[1:] for row in rows]))), least_room)
     lines = columns([[name if len(name) <= room else "", *rest] for name, *rest in rows])
@@ -82,7 +82,10 @@ def show(lines: list[str], out: TextIO) -> None:
 
 
 class Meter:
-    """Shows the progress of calls: as a live bar on a terminal, and otherwise as a plain line every few seconds."""
+    """Shows the progress of calls: as a live bar on a terminal, and otherwise as a plain line every few seconds.
+
+    It writes to stderr. Call it with (stage, done, total, errors, retries), inside its `with` block.
+    """
 
     def __init__(self) -> None:
         self._stage, self._since, self._shown = "", 0.0, 0.0

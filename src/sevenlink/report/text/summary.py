@@ -24,7 +24,8 @@ def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
     """Return a run's summary as terminal lines. With `whole`, everything is shown.
 
     Otherwise long lists are shortened, and a run with a baseline and a rule that did not pass gets a one-screen
-    summary.
+    summary, unless it is a comparison, an import or a later decision. An incomplete run shows why it ended, in place of
+    results.
     """
     lines = [f"{summary.title}  {summary.kind} {summary.run_id}  {summary.status}"]
     if summary.status != Status.COMPLETE:
@@ -50,8 +51,8 @@ def summary_lines(summary: Summary, *, whole: bool = False) -> list[str]:
 def _is_reviewed(summary: Summary) -> bool:
     """Return whether a run gets the one-screen summary that is meant for reviewing a change.
 
-    This is so for a run that has a baseline and a rule that did not pass. The results of `compare` and `import` always
-    get the full tables.
+    This is so for an ordinary run of a suite that has a baseline and a rule that did not pass. Other kinds, such as the
+    results of `compare`, `gate` and `import`, always get the tables.
     """
     is_unmet = any(each.state != State.PASS for each in summary.decisions)
     return is_unmet and bool(summary.baseline) and summary.kind == "run"
@@ -60,8 +61,8 @@ def _is_reviewed(summary: Summary) -> bool:
 def _review(summary: Summary, title: str) -> list[str]:
     """Return a one-screen summary of a run that has a baseline and an unmet rule.
 
-    It says the same as the opening of the Markdown report. If the lines would not fit on the screen, each example is
-    shortened to one line.
+    `title` starts its first line. It says the same as the opening of the Markdown report. If the lines would not fit on
+    the screen, each example is shortened to one line.
     """
     above = wrap(f"{title}  against {summary.baseline_name or summary.baseline}", "", "  ")
     rules = [
@@ -210,7 +211,10 @@ def _rule(decision: Decision, counts: str = "") -> Iterator[str]:
 
 
 def bar(decision: Decision) -> str:
-    """Draw a rule's interval as `[==o==]` and its limits as `|`. The widening for missing cases is drawn as `~`."""
+    """Draw a rule's interval as `[==o==]` and its limits as `|`. The widening for missing cases is drawn as `~`.
+
+    The `o` is the estimate, and `<` or `>` replaces the bracket at an unbounded end.
+    """
     limits = [limit for limit in (decision.min, decision.max) if limit is not None]
     points = [*limits, *(value for value in (decision.lower, decision.estimate, decision.upper) if value is not None)]
     margin = (max(points) - min(points)) / 6 or 1
