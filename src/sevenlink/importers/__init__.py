@@ -65,8 +65,9 @@ def opened(url: str, options: Options) -> Iterator[tuple[Source, str]]:
 def load(url: str, options: Options) -> Results:
     """Load another tool's per-case results from a file or an fsspec URL.
 
-    This does not yet decide whether each score is a pass rate or a number on a range, so the caller must pass the
-    results to `criteria.settle`.
+    The tool is recognised from the file, and a file of no known tool is read as a table. Raise ConfigError if the file
+    cannot be imported, as when a finished run has no cases. This does not yet decide whether each score is a pass rate
+    or a number on a range, so the caller must pass the results to `criteria.settle`.
     """
     with opened(url, options) as (source, digest):
         known = next(filter(None, (read(source) for read in IMPORTERS)), None)

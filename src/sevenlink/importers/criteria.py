@@ -50,8 +50,9 @@ def score(value: Any) -> Score:
 class ScoreColumn:
     """Parses a column of scores, using all its cells to tell whether the decimal mark is a point or a comma.
 
-    If the cells do not show that, a point is decimal, unless a semicolon delimiter suggests a locale with decimal
-    commas. Cells that remain ambiguous are refused.
+    A cell such as 1.250 or 1,250 can be read in both ways, and follows the other cells. If they show no mark, 1.250 has
+    a decimal point, unless a semicolon delimiter suggests a locale with decimal commas. Any other such cell is refused,
+    as is 1.250 among decimal commas, and either one in a column that mixes the marks.
     """
 
     def __init__(self, name: str) -> None:
@@ -172,6 +173,7 @@ def _match_names(files: Sequence[Results], held: list[Values], run: list[str], s
 
     The sides are two files, or one file and a stored run with the score names in `run`. `held` has each file's scores
     by name. If each side has just one score and `same_score` is set, the last file's score is renamed to match instead.
+    Nothing is checked if either side has no scores.
     """
     file, theirs = files[-1], list(held[0]) if len(files) > 1 else run
     if not theirs or not held[-1] or held[-1].keys() & theirs:
@@ -206,8 +208,9 @@ def _lower_by_tool(files: Sequence[Results], names: Collection[str]) -> set[str]
 def _ranges(values: Values, options: Options, stated: dict[str, Range]) -> dict[str, Range | None]:
     """Map each score to its range, taken from the user's --range or else from those `stated` by the tool or the run.
 
-    A score without a range maps to None if its only values are 0 and 1, which makes it a pass rate. Otherwise it is
-    left out.
+    `values` has a few of each score's numbers. A --range without a name goes to the scores that are not pass/fail and
+    have no stated range, or failing those to all that are not pass/fail, or failing those to all. A score without a
+    range maps to None if its only values are 0 and 1, which makes it a pass rate. Otherwise it is left out.
     """
     rates = {name for name in values if values[name] <= {0, 1}}
     # A range with no name is for the scores that need one or, if none does, for all.

@@ -20,7 +20,10 @@ _COMPUTED = {"Exact Match", "Pattern Match", "Json Correctness", "Tool Permissio
 
 
 def read(source: Source) -> Results | None:
-    """Read a DeepEval test run, or return None if the file is not one. Raise ConfigError if it only links to a run."""
+    """Read a DeepEval test run, or return None if the file is not one. Raise ConfigError if it only links to a run.
+
+    Each metric gives a score under its name, and its verdict under `NAME.success`. The test's own verdict is `success`.
+    """
     if source.document.keys() == {"testRunLink"}:
         advice = "Set DEEPEVAL_RESULTS_FOLDER, and import the file that DeepEval writes there."
         raise refusal(source.name, f"it holds only a link to DeepEval's results. {advice}")

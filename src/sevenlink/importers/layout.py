@@ -109,7 +109,8 @@ def complete(layout: Layout, rows: SpooledRows, source: Source) -> None:
 def _starts_with_a_case(layout: Layout, rows: SpooledRows) -> bool:
     """Return whether a table seems to lack a header, because its column names look like the values below them.
 
-    Only the id column and the first score column are examined.
+    It does if the first score column's name is a number or is among its own values, or if the id column's name has the
+    pattern of the first id. It never does if the id column is named like one.
     """
     if layout.id and (layout.id == "id" or LIKE_AN_ID.fullmatch(layout.id)):
         return False
@@ -142,7 +143,10 @@ def _holds_verdicts(rows: SpooledRows, column: str) -> bool:
 
 
 def _holds_few_words(rows: SpooledRows, column: str) -> bool:
-    """Return whether a column's first 1,000 cells have one to six distinct values, all short, as verdicts would."""
+    """Return whether a column's first 1,000 cells have one to six distinct values, all short, as verdicts would.
+
+    Blank cells and letter case are ignored, and short means at most 30 characters.
+    """
     texts = _first_texts(rows, column)
     return 0 < len(texts) <= _KINDS_OF_VERDICT and all(len(text) <= 30 for text in texts)
 
@@ -156,9 +160,10 @@ def _holds_fractions(rows: SpooledRows, column: str) -> bool:
 def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
     """Return the name of the column that holds a table's case ids. Raise ConfigError if that is ambiguous.
 
-    It is the column `id`, or the only column named like an id, or the column without scores in a table of two columns.
-    None, which means that the table has no ids, is returned only if no column could hold them, because treating the
-    repeats of a case as separate cases would make the confidence interval too narrow.
+    It is the column `id`, or the only column named like an id, or the column without scores in a table of two columns,
+    not counting those of groups and replicates. None, which means that the table has no ids, is returned only if no
+    column could hold them and there are no replicates. That is because treating the repeats of a case as separate cases
+    would make the confidence interval too narrow.
     """
     if "id" in rows.columns:
         return "id"
@@ -188,7 +193,8 @@ def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
 def _score_column(columns: list[str], rows: SpooledRows, source: str) -> str:
     """Return which of `columns` has the scores: `score`, the only one whose cells are scores, or the only one given.
 
-    Raise ConfigError, citing the file `source`, if there is none or the choice is ambiguous.
+    Raise ConfigError, citing the file `source`, if there is none or the choice is ambiguous. It is ambiguous too if the
+    only column of numbers is not named like a score, and another holds a few words that may be the verdicts.
     """
     if "score" in columns:
         return "score"

@@ -1,6 +1,7 @@
 """Imports promptfoo's JSON and JSONL, schema versions 2 and 3.
 
-Each result is a case, and the results of one test form a group.
+Each result is a case. If any test has several results, for its prompts, providers or repeats, the results of each test
+form a group.
 """
 
 import hashlib

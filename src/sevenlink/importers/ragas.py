@@ -63,7 +63,9 @@ def wrote(rows: SpooledRows) -> bool:
 def complete(layout: Layout, rows: SpooledRows, given: Options) -> None:
     """Choose the columns that hold the input, output, ids and scores in a table from Ragas, and set them on `layout`.
 
-    The columns are found by the names that Ragas uses, unless the user's flags name them.
+    The columns are found by the names that Ragas uses, unless the user's flags (`given`) name the ids or the scores.
+    Any further column that holds scores counts as a metric. Ragas's other fields, such as the contexts, are not kept as
+    metadata.
     """
     columns = {_name(column): column for column in rows.columns}
 
@@ -85,6 +87,7 @@ def complete(layout: Layout, rows: SpooledRows, given: Options) -> None:
 def describe(results: Results) -> None:
     """Mark the results as Ragas's, and set each metric's range, direction and whether a judge gave it.
 
+    Only the metrics that are known to run from 0 to 1 get a range, and a value that rounding put just over 1 becomes 1.
     An unknown metric counts as judged, because users name aspect critics and rubrics themselves.
     """
     results.tool = TOOL

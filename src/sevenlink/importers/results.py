@@ -174,7 +174,8 @@ class Results:
 def tell_apart(cases: Sequence[Case]) -> None:
     """Make the cases' ids unique in place by appending -2, -3 and so on to repeats, and group cases by input.
 
-    Groups are set only if some input occurs more than once. This is for tools that have no unique ids of their own.
+    Groups are set only if some input occurs more than once, and a case without an input is then a group of its own.
+    This is for tools that have no unique ids of their own.
     """
     ids, inputs = Counter[str](), [content_id(case.input) for case in cases]
     repeated = {key for key, times in Counter(inputs).items() if times > 1} - {content_id(None)}

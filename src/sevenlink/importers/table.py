@@ -95,8 +95,9 @@ def _scores(
 ) -> dict[str, list[Score]]:
     """Parse each score column, and return the scores in row order by column name.
 
-    An unreadable cell counts as missing, and adds a warning to `notes`. Raise ConfigError if such a column has no score
-    at all, or the cell's row looks like a second header.
+    A blank or unreadable cell gives a text that says why its score is missing, and each column with unreadable cells
+    adds one warning to `notes`. Raise ConfigError if such a column has no score at all, if such a cell's row looks like
+    a second header, or if a decimal mark is ambiguous.
     """
     columns = [ScoreColumn(name) for name in layout.scores]
     for row in rows:
@@ -249,8 +250,8 @@ class _Cases:
     def refuse_doubts(self, *, is_typed: bool) -> None:
         """Raise ConfigError if only some cases have a group, or if the last rows look like totals or notes.
 
-        They look so if their ids break the pattern of all those above. That check is skipped if `is_typed` says that
-        the table is JSON or Parquet.
+        They look so if the first id that breaks the pattern of those above is among the last five, and follows at least
+        ten. That check is skipped if the table has no ids, or if `is_typed` says that it is JSON or Parquet.
         """
         if 0 < len(self.ungrouped) < len(self.ids):
             advice = "Fill it in every row; a case that stands alone can have its id there."

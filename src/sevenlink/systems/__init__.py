@@ -121,7 +121,11 @@ class System(Model):
 
     @property
     def runs_own_code(self) -> bool:
-        """Return whether the system runs the user's code, as opposed to being only settings and an address."""
+        """Return whether the system runs the user's code, as opposed to being only settings and an address.
+
+        It does if it is a `callable`, `command` or `rag` system, or if its chat model or simulated user is a
+        `callable`.
+        """
         models = (self.chat, self.conversation and self.conversation.user)
         return bool(self.callable or self.command or self.rag or any(each and each.callable for each in models))
 
@@ -139,7 +143,8 @@ class System(Model):
         """Return the system's stages by name, ready to call, each with the settings for reusing its cached outputs.
 
         A stage is one cached call for each case. Most systems have only the stage `system`, and a `rag` system has one
-        for each of its functions.
+        for each of its functions. With `conversation`, one call of the stage plays a whole conversation. `seed` is the
+        run's seed.
         """
         context = self.context(project, seed)
         stages = staged(self.kind, lambda kind: kind.stages(context), keys_count=False)
@@ -157,8 +162,8 @@ class System(Model):
     def terms(self) -> Terms | None:
         """Return the settings that say when this system's cached outputs may be reused, or None for a `recorded` one.
 
-        Reuse is ruled out for an `http` system without a `version`, and for a self-hosted model that has neither a
-        `version` nor a `max_age`.
+        Reuse is ruled out for an `http` system without a `version`, and for a self-hosted chat model or simulated user
+        if the system has neither a `version` nor a `max_age`.
         """
         if self.recorded:
             return None
