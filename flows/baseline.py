@@ -68,8 +68,9 @@ class BaselineSide:
         """Return a copy of `steps` whose job has the baseline's scores, running or rescoring the baseline if need be.
 
         Unless this is a dry run, it also tests whether the change passes only because it edited the suite or deleted
-        cases, and notes the outcome in the job. `steps` is returned unchanged if the job has no baseline or no suite to
-        run. The observe link must already have run for the system under test (the candidate).
+        cases, and notes the outcome in the job. It notes too whether both sides have the same code. `steps` is returned
+        unchanged if the job has no baseline or no suite to run. The observe link must already have run for the system
+        under test (the candidate).
         """
         job = steps.job
         if job.suite is None or not (self._live or job.stored_baseline):
@@ -122,7 +123,8 @@ class BaselineSide:
     def _load_earlier_suite(self, job: Job, candidate: Node, old: OldSystem) -> None:
         """Load the suite as it was at the stored baseline's commit, unless the system has not changed since.
 
-        If that suite cannot be loaded, a warning is recorded and nothing is raised.
+        `candidate` is the observe link's result for the system under test, and `old` runs that commit. If that suite
+        cannot be loaded, the error is kept in `_cannot_run` for `compared` to act on, and nothing is raised.
         """
         try:
             if edits.in_system_since_stored(job, candidate, old.checkout):
@@ -245,7 +247,8 @@ class BaselineSide:
     def _score(self, job: Job, records: Records) -> Records:
         """Score a stored run's outputs with the job's evaluators, and return `records` with the new `measure` record.
 
-        The result is remembered, and the evaluators' calls are counted as the baseline's.
+        The result is remembered, and the evaluators' calls are counted as the baseline's. The outputs are those in
+        `records`. The calls that are still lacking, as in a dry run, are added to `needed`.
         """
         key = (records["cases"].sha256, records["observe"].sha256)
         if key not in self._scored:
@@ -261,8 +264,8 @@ class BaselineSide:
         """Return the cases of the baseline's dataset, so that any which were deleted since can be tested too.
 
         The result is None if the baseline was imported or its cases are unknown. For a baseline commit it is also None
-        if the system has not changed, if there are no baseline scores, or if the system already fails the earlier
-        suite.
+        if the system has not changed (unless it is `recorded`), if there are no baseline scores, or if the system
+        already fails the earlier suite.
         """
         if self._live and self._old and self._old_suite:
             old = self._own_run.runner.nodes["observe"] if self._own_run else None
@@ -297,7 +300,10 @@ def _variant_job(job: Job, run_id: str) -> Job:
 
 
 def _own_job(job: Job, run_id: str, system: System, cases: Record) -> Job:
-    """Return the job that runs the baseline's system on the given cases, with today's evaluators and no rules."""
+    """Return the job that runs the baseline's system on the given cases, with today's evaluators and no rules.
+
+    The job gets the id `run_id`, and keeps today's metrics and slices.
+    """
     live, gate = job.live_baseline, Policy(confidence_level=job.spec.confidence_level)
     suite = job.declared().model_copy(
         update={"system": system, "gate": gate, "slices": job.spec.slices, "baseline": None, "schedule": None}

@@ -1,4 +1,7 @@
-"""Spread a stage's calls over a Dask cluster in shards. The calls' arguments and answers pass through the store."""
+"""Spread a stage's calls over a Dask cluster in shards, each of which is one worker's share of the calls.
+
+The calls' arguments and answers pass through the store.
+"""
 
 import json
 import logging
@@ -185,7 +188,11 @@ class Shard:
 
 @dataclass(frozen=True)
 class ShardExecutor(Executor):
-    """An executor that spreads a large batch of calls over remote workers, and makes the remaining calls itself."""
+    """An executor that spreads a large batch of calls over remote workers, and makes the remaining calls itself.
+
+    It makes the first few calls itself, so that an outage shows before any worker starts. It also keeps small batches,
+    quick built-in stages, calls whose arguments hold a secret, and whatever the workers leave undone.
+    """
 
     suite: Suite
     fan_out: Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]  # maps over shards; yields None while it waits
@@ -300,7 +307,8 @@ def work(shard: Shard) -> int | SevenlinkError:
 def _call(shard: Shard) -> int:
     """Make a shard's calls and store the answers, skipping those already stored. Return the number of retries.
 
-    The calls stop if the shard's job file is deleted. Raise ConfigError if this worker cannot see the store.
+    The calls stop if the shard's job file is deleted. Raise ConfigError if this worker cannot see the store, or if its
+    code for the stage differs from the run's.
     """
     store, state = Store(shard.store), RunState()
     if shard.keys:

@@ -122,7 +122,8 @@ def declare(
 
     Prefect stores a deployment's parameters, so ConfigError is raised for a store URL with credentials or a private
     key's text. It is also raised for two suites of one name and, without `replace`, if an existing deployment would
-    lose its pull steps. `repository` is what workers clone, and `trust` has the public keys that runs are to accept.
+    lose its pull steps. `store`, `sign_key` (a path) and `dask` become parameters of every deployment. `repository` is
+    what workers clone, and `trust` has the public keys that runs are to accept.
     """
     if store and public_url(store.location) != store.location:
         raise ConfigError(
@@ -239,7 +240,10 @@ def _drop_schedules(declared: Sequence[Declared]) -> None:
 
 
 def deploy(declared: Sequence[Declared], work_pool: str) -> list[dict[str, Any]]:
-    """Register the deployments for an existing work pool, and return a description of each."""
+    """Register the deployments for an existing work pool, and return a description of each.
+
+    A schedule that a suite no longer declares is deleted. Raise ConfigError if there is no such work pool.
+    """
     with get_client(sync_client=True) as client:
         try:
             client.read_work_pool(work_pool)
@@ -260,7 +264,8 @@ def serve(declared: Sequence[Declared], ready: Callable[[list[dict[str, Any]]], 
     """Register the deployments and execute their flow runs on this machine, until SIGINT or SIGTERM.
 
     Once they are registered, `ready` is called with a description of each, and the same list is returned at the end.
-    Each flow run gets a process of its own. Stopping pauses the schedules.
+    Each flow run gets a process of its own. Stopping pauses the schedules. A schedule that a suite no longer declares
+    is deleted.
     """
     served: list[dict[str, Any]] = []
 

@@ -55,7 +55,10 @@ Recovered = Callable[[PutBack, list[str]], list[str]]
 
 
 def intervene(job: Job, arms: list[Arm], *, direct: bool) -> Summary:
-    """Check the quota, run the failed cases with and without the intervention, and return the diagnosis's summary."""
+    """Check the quota, run the failed cases with and without the intervention, and return the diagnosis's summary.
+
+    `arms` are the settings of those two sides, the control and the treatment. With `direct`, Prefect is not used.
+    """
     check_quota(job, partial(_paid_calls, arms))
 
     def graph(runner: Runner, job: Job, executor: Executor) -> Summary:
@@ -99,8 +102,8 @@ class Changes:
     """The files and system settings in which today's checkout differs from the baseline's commit.
 
     `files` has the changed files, and `settings` each changed setting's earlier value. `names` lists the changes that a
-    diagnosis may undo: first the settings and the files that the system is known to have read, then the other files. It
-    leaves out the suite's own files and reports.
+    diagnosis may undo: first the settings and the files that the system is known to have read, then the other files.
+    `names` leaves out the suite's own files and reports, and neither it nor `files` has the store or caches.
     """
 
     def __init__(self, job: Job, reverting: Reverting) -> None:
@@ -249,7 +252,8 @@ class _Experiment:
 def revert(job: Job, reverting: Reverting, *, direct: bool) -> Summary:
     """Find out which changes since the git baseline made cases worse, by undoing them, and return the summary.
 
-    Raise ConfigError if nothing has changed, or if the quota does not allow the calls.
+    With `direct`, Prefect is not used. Raise ConfigError if the baseline's commit cannot be copied, if nothing has
+    changed, or if the quota does not allow an estimate of the calls.
     """
     try:
         changes = Changes(job, reverting)
@@ -278,7 +282,8 @@ def search(changes: PutBack, cases: list[str], recovered: Recovered) -> Iterator
 
     Yield each smallest set of changes that was found, with the cases that recover when that set is undone. `recovered`
     undoes some changes, runs some cases and returns those that recover. To save calls, the changes are bisected on one
-    case alone, and only the set that this finds is tried on the other cases.
+    case alone, and only the set that this finds is tried on the other cases. A case that does not recover when all the
+    changes are undone is in no result.
     """
 
     def put_back(some: PutBack, cases: list[str]) -> list[str]:

@@ -63,7 +63,8 @@ def check_quota(job: Job, count_calls: Callable[[Steps], int] | None = None, *, 
     """Raise ConfigError if a job would make more paid calls than its quota allows, as counted by a dry run.
 
     A job whose calls are not simply those of observe and measure, such as a diagnosis, passes its own `count_calls`.
-    That function gets the dry run's steps and returns the number of calls.
+    That function gets the dry run's steps and returns the number of calls. `runner` is the kind of Runner that makes
+    the dry run. No dry run is made if the suite has no quota of calls.
     """
     quota = job.declared().quota
     if quota.settings(exclude={"cases_per_run"}):
@@ -79,9 +80,10 @@ def _paid_calls(steps: Steps) -> int:
 def _as_far_as_cached(first: Steps, *, to_the_end: bool) -> tuple[Steps, Scored, Counter[str]]:
     """Run a job's links using only cached results, to find out which calls a real run would still have to make.
 
-    Return the last steps that ran, their scores, and the counts of calls that the baseline needs. If the job calls its
-    cases repeatedly (in rounds) and the cached rounds do not decide its rules, calls are counted up to its last
-    possible round. For any other job, the links after measure run only with `to_the_end`.
+    `first` has the job and a dry run's Runner. The links after measure never run while a call is still lacking. Return
+    the last steps that ran, their scores, and the counts of calls that the baseline needs. If the job calls its cases
+    repeatedly (in rounds) and the cached rounds do not decide its rules, calls are counted up to its last possible
+    round. For any other job, the links after measure run only with `to_the_end`.
     """
     runner, rounds = first.runner, possible_rounds(first.job)
     passes = Passes(runner, first.job, first.executor)
@@ -156,8 +158,9 @@ def _described(
 def _estimate(before: Mapping[str, Any], nodes: Mapping[str, Node], of_baseline: int) -> dict[str, float] | None:
     """Estimate the tokens and cost of the calls that a run would make, from the averages of the suite's last run.
 
-    The result is None if the last run reported no usage. Model calls that would be replayed for free are included,
-    because only a real run can tell which those are.
+    `before` has the descriptions of that run's nodes by link, `nodes` are the dry run's, and `of_baseline` is the
+    number of calls that the baseline's system needs. The result is None if the last run reported no usage. Model calls
+    that would be replayed for free are included, because only a real run can tell which those are.
     """
     observed, measured = (before.get(link, {}).get("facts", {}) for link in ("observe", "measure"))
     answers = sum(observed.get("first_made_by", {}).values())

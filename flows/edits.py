@@ -29,8 +29,9 @@ _NOT_DECIDED = "That suite could not be decided: {}."
 def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout) -> bool:
     """Return whether the system under test may have changed since the earlier commit.
 
-    `candidate` and `old` are the observe nodes of the two. If `old` is None, as that could not be run, the result is
-    True.
+    `candidate` and `old` are the observe nodes of the two. The result is True if `old` is None, as that could not be
+    run, or if the fingerprints differ. With equal fingerprints, a `recorded` system has changed if its outputs differ,
+    and one that runs the user's code if any file that could affect it differs from the commit in `checkout`.
     """
     if old is None or candidate.facts["fingerprint"] != old.facts["fingerprint"]:
         return True
@@ -42,7 +43,11 @@ def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout
 
 
 def in_system_since_stored(job: Job, candidate: Node, checkout: OldCheckout) -> bool:
-    """Return whether the system under test may have changed since the stored run that is the job's baseline."""
+    """Return whether the system under test may have changed since the stored run that is the job's baseline.
+
+    That is so if the fingerprint in `candidate`, its observe node, differs from that run's, or if any file that could
+    affect the system differs from the commit in `checkout`.
+    """
     assert job.stored_baseline
     is_same = candidate.facts["fingerprint"] == job.stored_baseline.summary.system_fingerprint
     return not is_same or bool(other_changed_files(job, checkout))
@@ -51,7 +56,8 @@ def in_system_since_stored(job: Job, candidate: Node, checkout: OldCheckout) -> 
 def with_unreadable_suite(job: Job, candidate: Node, checkout: OldCheckout, error: CannotRun) -> Job:
     """Return the job with a request for review if both system and suite changed, and the old suite cannot be loaded.
 
-    The stored baseline's bundle says what the suite was. Cases that were only added cannot have made it easier.
+    `error` says why it cannot be loaded. The edits are found from the stored baseline's bundle, which says what the
+    suite was. The job is unchanged if it has no stored baseline, or if the only edit is that cases were added.
     """
     stored = job.stored_baseline
     if not (stored and stored.settings and in_system_since_stored(job, candidate, checkout)):
@@ -68,8 +74,9 @@ def in_suite(
 ) -> list[str]:
     """Return a phrase for each edit to the suite since the earlier commit, such as "3 cases removed" or "the rule x".
 
-    Added rules, metrics and evaluators are not listed. `settings` and `cases` are those of the earlier suite, and `own`
-    has the nodes of the baseline's run.
+    The edits are those to the cases, the evaluators and their files, the metrics, the rules and the gate's other
+    settings. Added rules, metrics and evaluators are not listed. `settings` and `cases` are those of the earlier suite,
+    and `own` has the nodes of the baseline's run.
     """
     today, edited = job.documents["suite"], []
     if cases is not None:
@@ -130,7 +137,8 @@ class SuiteEdits:
         """Test the new system against the earlier commit's suite, and return the job with any unmet rules noted.
 
         The test is made once, and only if both the system and the suite have changed. A suite that cannot be decided
-        counts as unmet. `own` holds the nodes of the baseline's run, and is empty if the baseline was not run.
+        counts as unmet. `candidate` is the new system's observe node, `old` runs the earlier commit, and `suite` is
+        that commit's suite. `own` holds the nodes of the baseline's run, and is empty if the baseline was not run.
         """
         if self._review is None:
             edited = in_suite(job, suite.settings, suite.cases, old.checkout, own) if old.file else []
@@ -195,7 +203,7 @@ class SuiteEdits:
         """Compare both systems on `cases`, and return a sentence on the first comparison rule that blocks, or None.
 
         `gone` has the ids of the restored cases. If those score the same as in the baseline, the result is None and no
-        rule is decided.
+        rule is decided. Rounds of calls are added for as long as the comparison needs them and the job allows them.
         """
         from sevenlink.analysis.interventions import rows_of
 

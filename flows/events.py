@@ -171,8 +171,8 @@ def _is_cancelled() -> bool:
 def publish(summary: Summary) -> bool:
     """Send Prefect the run's events, a log line and the Markdown report.
 
-    Return False if the report could not be sent because the API is unreachable or has a server error, and otherwise
-    True.
+    The events announce the outcome, the bundle and, for an allowed run, a change of model. Return False if the report
+    could not be sent because the API is unreachable or has a server error, and otherwise True.
     """
     from sevenlink.report.text.markdown import markdown
 
@@ -229,8 +229,8 @@ def announce(event: str, suite: str, payload: dict[str, Any]) -> None:
 def final_state(summary: Summary, *, fail_on_block: bool = False) -> State[Any]:
     """Return the Prefect state in which the flow run ends.
 
-    Any decision completes the flow run, even a BLOCK unless `fail_on_block` is set. A run without a decision is Failed
-    or Cancelled.
+    Any decision completes the flow run, even a BLOCK unless `fail_on_block` is set. So does a finished diagnosis. A run
+    that did not complete is Failed or Cancelled.
     """
     message = _verdict(summary.as_printed())
     if fail_on_block and summary.action == Action.BLOCK:

@@ -46,9 +46,10 @@ def check_out(
 ) -> None:
     """Check out `ref`, if one is given, in the clone of the project that a Prefect worker made.
 
-    Raise ConfigError if the system's `version` (or `version_commit`, its hash in the caller's checkout) names another
-    commit than the one checked out, or if the store is unset or inside the clone. For a suite that is not run from a
-    clone, a `ref` raises ConfigError, and nothing else is done.
+    `pull_steps` are the deployment's set-up commands, which say whether it clones, and `suite` is the suite's path.
+    Raise ConfigError if `ref` is unknown or ambiguous, if the system's `version` (or `version_commit`, its hash in the
+    caller's checkout) names another commit than the one checked out, or if the store is unset or inside the clone. For
+    a suite that is not run from a clone, a `ref` raises ConfigError, and nothing else is done.
     """
     step = clone_step(pull_steps)
     if step is None or not Path(suite).resolve().is_relative_to(_HERE.resolve()):

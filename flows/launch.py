@@ -34,7 +34,8 @@ def run_directly(job: Job, graph: Graph = chain.evaluate) -> Summary:
 def launch(name: str, make_job: Callable[[], Job], graph: Graph = chain.evaluate, *, direct: bool) -> Summary:
     """Call `make_job`, run that job directly or as a Prefect flow called `name`, and return its summary.
 
-    If `make_job` raises ConfigError, no flow run is created.
+    `graph` is the function that connects the job's links. With `direct`, Prefect is not used. If `make_job` raises
+    ConfigError, no flow run is created.
     """
     if direct:
         return run_directly(make_job(), graph)
@@ -76,7 +77,8 @@ def _through_prefect(name: str, graph: Graph, connect: Callable[[], bool], job: 
 def _may_start_early(job: Job) -> bool:
     """Return whether the system's calls may begin while Prefect is still starting.
 
-    They may not if someone could be watching in Prefect's UI, if the suite measures latency, or with Dask.
+    They may not if the user may have configured Prefect, since someone could be watching in its UI, if the suite
+    measures latency, or with Dask.
     """
     from sevenlink.flows.server import may_be_configured
 

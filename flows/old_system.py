@@ -114,8 +114,9 @@ class OldSystem:
     def load(self) -> OldSuite:
         """Set up a temporary copy of the earlier commit, have the separate process load its suite, and return that.
 
-        The copy gets the untracked files that the suite lists as shared, and the suite's build command is run in it.
-        Raise CannotRun if the copy cannot be made or built, or its suite cannot be read.
+        The copy gets the untracked `.env*` files, an untracked dataset unless the system is `recorded`, and the files
+        that today's or the earlier suite lists as shared. The earlier suite's build command, or else today's, is run in
+        it. Raise CannotRun if the copy cannot be made or built, or its suite cannot be read.
         """
         checkout, suite = self.checkout, self._job.declared()
         self.export()
@@ -193,9 +194,10 @@ class OldSystem:
         return observed
 
     def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
-        """Score both sides' outputs with the earlier suite's evaluators, and return the rules that the candidate fails.
+        """Score both sides' outputs with the earlier suite's evaluators, and return that suite's verdict on them.
 
-        `baseline` is None if there are no outputs to compare with.
+        The result lists the rules that the `candidate`, today's system, does not meet, and says whether another round
+        of calls is needed and what the scoring cost. `baseline` is None if there are no outputs to compare with.
         """
         result: Examined = self._ask("examine", candidate, baseline, budget)
         return result
@@ -232,7 +234,8 @@ def _moved(checkout: OldCheckout, entry: str) -> str:
 def _environment(job: Job, checkout: OldCheckout, sources: list[str]) -> dict[str, str]:
     """Return the environment variables for the earlier commit's process, with paths redirected to the copy.
 
-    PYTHONPATH gets the copy's source folders (`sources`), so that child processes import the copy's code too.
+    PYTHONPATH gets the copy's source folders (`sources`), and those of packages installed as editable, so that child
+    processes import the copy's code too.
     """
     environment = checkout.environment(job.environment)
     listed = [_moved(checkout, each) for each in job.environment.get("PYTHONPATH", "").split(os.pathsep) if each]
@@ -266,8 +269,8 @@ def suite_file_in(suite: Suite, checkout: OldCheckout) -> Path | None:
 def _stand_in(suite: Suite, root: Path) -> Suite:
     """Return today's suite with its folder set to `root` in the copy, for use if the earlier commit has no suite file.
 
-    Evaluators and inline cases are left out, so that it can be sent to another process. Raise CannotRun if the system
-    is a Python function object, since the state that the calling program gave it cannot be made again there.
+    Evaluators, variants and inline cases are left out, so that it can be sent to another process. Raise CannotRun if
+    the system is a Python function object, since the state that the calling program gave it cannot be made again there.
     """
     system = suite.system
     settings = (value for part in (system.rag, system.conversation) if part for _, value in part)

@@ -153,8 +153,9 @@ class Worker:
     def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
         """Score the candidate's outputs with the earlier suite's evaluators, and decide that suite's rules on them.
 
-        The `baseline` outputs, if given, are scored too for the comparison rules. The result lists the unmet rules, and
-        says whether another round of calls is needed and what the scoring cost.
+        The `baseline` outputs, if given, are scored too for the comparison rules. The result lists the rules that block
+        and suggest that the candidate is worse. It also says whether another round of calls is needed and what the
+        scoring cost.
         """
         job = self._exam
         made = len(candidate["observe"]) // len(job.cases)

@@ -48,7 +48,8 @@ def as_task(
 ) -> Out:
     """Run one link as a Prefect task, and return its output.
 
-    `work` loads or computes the link through `runner`. The task has the link's name, and its arguments as parameters.
+    `work` loads or computes the link through `runner`. The task has the link's name, and shows its `arguments` and
+    input records (`inputs`) as parameters. An error from `work` fails or cancels the task, and is raised again.
     """
     outcome: list[Out | Exception] = []
 

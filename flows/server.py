@@ -66,7 +66,11 @@ def prefect_api() -> Iterator[Callable[[], bool]]:
 
 @contextmanager
 def lasting_api(port: int | None = None) -> Iterator[str]:
-    """Connect to the configured API, or start a full server on Prefect's usual database, and yield the UI's address."""
+    """Connect to the configured API, or start a full server on Prefect's usual database, and yield the UI's address.
+
+    `port` is for a server that is started, and defaults to the one in Prefect's settings. That server stops when the
+    `with` block ends.
+    """
     with ExitStack() as stack:
         stack.enter_context(_no_analytics())
         url = configured_api()

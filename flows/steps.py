@@ -77,7 +77,8 @@ class Steps:
     def score_quietly(self, records: Mapping[str, Record]) -> Measured:
         """Score outputs other than the run's own, such as the baseline's, with the job's evaluators. Return the scores.
 
-        Scores that are missing give no warning and do not stop the run.
+        `records` holds the cases and the outputs. A criterion without any score, or a field that no output has, does
+        not stop the run, and the results are not searched for mistakes in the suite.
         """
         settings = replace(MeasureSettings.of(self.job), gated=(), arm="baseline")
         return self.runner(tasks.measure)(settings, self.caller, **records)

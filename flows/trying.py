@@ -86,7 +86,10 @@ def results(records: Records, spec: Spec) -> dict[tuple[str, int], Tried]:
 
 
 def _verdict(scored: Tried, spec: Spec) -> str:
-    """Return `pass`, `fail`, `missing` or `excluded` for a score, or `scored` if nothing says which scores pass."""
+    """Return `pass`, `fail`, `missing` or `excluded` for a score, or `scored` if nothing says which scores pass.
+
+    A score on a scale with no pass mark is `pass` or `fail` only at an end of its range, and otherwise `scored`.
+    """
     if scored["status"] != "observed":
         return str(scored["status"])
     if (criterion := spec.criterion(scored["criterion"])) is None:
