@@ -136,7 +136,9 @@ class BaselineSide:
         """Run the baseline commit or variant, and return the job with its scores as the baseline.
 
         If a commit cannot be run faithfully, a stored run of that commit is used instead. If there is no usable one, or
-        if a variant cannot be run, the job is marked so that its comparison rules need a person's review.
+        if a variant cannot be run, the job is marked so that its comparison rules need a person's review. If the system
+        is a `command` and nothing that it uses has changed, the outputs of the system under test (`candidate`) serve
+        for both sides.
         """
         assert self._live
         try:

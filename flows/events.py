@@ -229,8 +229,8 @@ def announce(event: str, suite: str, payload: dict[str, Any]) -> None:
 def final_state(summary: Summary, *, fail_on_block: bool = False) -> State[Any]:
     """Return the Prefect state in which the flow run ends.
 
-    Any decision completes the flow run, even a BLOCK unless `fail_on_block` is set. So does a finished diagnosis. A run
-    that did not complete is Failed or Cancelled.
+    A complete run or diagnosis completes the flow run, even with a BLOCK unless `fail_on_block` is set. A run that did
+    not complete is Failed or Cancelled.
     """
     message = _verdict(summary.as_printed())
     if fail_on_block and summary.action == Action.BLOCK:

@@ -33,7 +33,7 @@ def start(name: str, parameters: dict[str, Any], *, is_awaited: bool) -> FlowRun
 
     A `system_config` in `parameters` is merged into the deployment's own. With `is_awaited`, the flow run gets a tag
     that makes it store its result for `wait` to fetch. If workers clone the project and `system_version` is a commit
-    here, its full hash is passed too. For any other deployment, a `ref` raises ConfigError.
+    here, its full hash is passed too. If workers do not clone the project, a `ref` raises ConfigError.
     """
     try:
         with get_client(sync_client=True) as client:

@@ -115,7 +115,8 @@ def _base_folder(store: Store) -> Path:
 def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, Any]:
     """Return what the register of runs keeps about a run's local files.
 
-    That is the suite file's path, the settings that were overridden, and the files that users' code used.
+    That is the suite file's path, the settings that were overridden, and the files that users' code used. For a commit
+    with no uncommitted changes, it is also digests of the environment variables and the system's `shared_files`.
     """
     file = job.suite and job.suite.file
     footprints = [each for node in nodes.values() for each in node.footprints.values()]
@@ -130,7 +131,11 @@ def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, 
 
 
 def _outside_git(job: Job) -> dict[str, Any]:
-    """Return digests of what a later `git:` baseline of this commit would take from its own day, and not from git."""
+    """Return digests of the run's environment variables and of its system's `shared_files`.
+
+    Git holds neither, so a later run that has this commit as its baseline compares them with its own. The result is
+    `{}` for a job without a suite or a commit, or with uncommitted changes.
+    """
     if not (job.suite and job.about.get("commit")) or job.about.get("dirty"):
         return {}
     return {"variables": short_digests(settings_in_environment(job)), "shared_files": shared_files_digest(job.suite)}

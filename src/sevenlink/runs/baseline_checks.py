@@ -80,8 +80,9 @@ def check_service_is_unchanged(job: Job, checkout: OldCheckout) -> None:
 def check_calls_no_changed_service(job: Job, system: System, old: Node, candidate: Node, checkout: OldCheckout) -> None:
     """Raise CannotRun if the earlier commit's `system` calls a service that may be built from a changed file.
 
-    Unless the suite lists `service_files`, that is any file which the system did not use, and any module which it
-    imports, since the service may import that too. `old` and `candidate` are the observe nodes of the two systems.
+    That may be any changed file which the system did not use, and any changed source module but the system's entry
+    point, since the service may import that too. Nothing is checked if the suite lists `service_files`. `old` and
+    `candidate` are the observe nodes of the two systems.
     """
     today = job.declared().system
     if today.service_files is not None or not _calls_a_service(system, old):
@@ -98,8 +99,10 @@ def check_calls_no_changed_service(job: Job, system: System, old: Node, candidat
 def check_shared_files(job: Job, then: Mapping[str, Any], old: Node, candidate: Node, checkout: OldCheckout) -> None:
     """Raise CannotRun if the untracked files that the earlier commit got from today's checkout may hold the change.
 
-    `then` is what a stored run of that commit noted of its checkout. Without it, a shared file may be made from any
-    changed file that is no newer and that the system did not use.
+    `then` is what a stored run of that commit noted of its checkout, and the shared files must be as they were in that
+    run. Without such a note, a shared file may be made from any changed file that is no newer and that the system did
+    not use in the observe nodes `old` and `candidate`. In a partly tracked folder, a shared file that git does not
+    ignore is refused too.
     """
     for shared in checkout.shared_beside_tracked.values():
         if new := other_changed_files(job, checkout) & shared:
@@ -155,7 +158,11 @@ def _short_text(path: Path) -> str:
 
 
 def is_same_command(job: Job, old: Node, candidate: Node, checkout: OldCheckout) -> bool:
-    """Return whether a `command` used the same files on both sides, and no file changed that a service could use."""
+    """Return whether a `command` used the same files on both sides, and no file changed that a service could use.
+
+    `old` and `candidate` are the observe nodes of the earlier commit's system and of today's. The result is False for
+    any other kind of system.
+    """
     if not job.declared().system.command or old.facts["fingerprint"] != candidate.facts["fingerprint"]:
         return False
     theirs, ours = (
@@ -203,7 +210,8 @@ def _calls_a_service(system: System, observed: Node) -> bool:
 def _unused_changes(job: Job, checkout: OldCheckout, *observed: Node, also_in: str = "") -> set[str]:
     """Return the changed files that could affect the system, but that its code did not use in the `observed` nodes.
 
-    The files that the suite names and the system's own code files count as used.
+    The files that the suite names and the system's own code files count as used. Documentation, tests and workflows are
+    left out, except in folders named `also_in`.
     """
     used = {name for node in observed for each in node.footprints.values() for name in each["touched"]}
     named = from_top(job, checkout, list(job.named_files)) | _code_files(job, checkout, job.stages.values())

@@ -47,8 +47,10 @@ _SUBMODULE = "160000"  # its mode in a tree
 def merge_base(job: Job, reference: str) -> GitBaseline | None:
     """Return the commit where HEAD branched off from the `git:REF` reference, to be run as the baseline.
 
-    The result is None if there is no change of code to test: in a run that a schedule or an event started, or if HEAD
-    is itself that commit and nobody is trying an edit. In CI, uncommitted edits come from the job's own steps.
+    The result is None if there is no change of code to test. That is so in a run that a schedule or an event started.
+    It is also so if HEAD is itself that commit, and either the uncommitted edits touch only documentation, tests and
+    workflows, or this is CI, whose own steps made them. Raise ConfigError if the suite is in no git checkout, or if the
+    reference or the common commit cannot be found.
     """
     name = reference.removeprefix(GIT_PREFIX)
     if job.options.origin.get("trigger"):
@@ -127,9 +129,9 @@ def _before_the_move(top: Path, branch: str) -> str | None:
 def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
     """Return `commit` or, if the branch's latest runs were blocked, the earlier commit that they were compared with.
 
-    Only the runs in the git history `line` count. A blocked run whose baseline has no known commit gives its own
-    commit's parent. Without this step, the next push would be compared with the blocked change, and pass although the
-    loss is still there.
+    Only the runs in the git history `line` count, and none that tested only uncommitted edits. A blocked run whose
+    baseline has no known commit gives its own commit's parent. Without this step, the next push would be compared with
+    the blocked change, and pass although the loss is still there.
     """
     for entry, record in finished_runs(job.store, job.name, job.variant):
         if not record["summary"]["decisions"] or not line.holds(record["summary"] | {"dirty": False}):
@@ -179,9 +181,9 @@ def among(root: Path, patterns: Iterable[str], top: Path, names: Iterable[str]) 
 def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
     """Return the stored baseline's commit, to be run again, if that run has fewer rounds than the job may need.
 
-    A round is one call of every case. Otherwise the result is None, as it is if no rule compares with the baseline or
-    the system is `recorded`. It is None too in a run that a schedule or an event started, since only a stored baseline
-    can show that a model has drifted.
+    A round is one call of every case. The result is None if that run has enough rounds, if no rule compares with the
+    baseline, or if the system is `recorded`. It is None too in a run that a schedule or an event started, since only a
+    stored baseline can show that a model has drifted.
     """
     spec, stored = job.spec, job.stored_baseline
     have = spec.baseline and spec.baseline.rounds
@@ -194,9 +196,10 @@ def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
 
 
 def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
-    """Return a stored run of the baseline's commit, or None.
+    """Return a complete stored run of the baseline's commit or of an equivalent earlier commit, or None.
 
-    A commit that CI skipped has no run. If it changed only documentation, tests or workflows, its parent's run serves.
+    A commit that CI skipped has no run. Its nearest ancestor with a run then serves, if the two differ only in
+    documentation, tests or workflows.
     """
     top = baseline.top
     commits = git(top, "rev-list", "--first-parent", f"--max-count={_SKIPPED_COMMITS}", baseline.commit).split()
@@ -211,7 +214,8 @@ def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
 def _run_at(job: Job, top: Path, commit: str) -> Entry | None:
     """Return the newest complete stored run of a commit, preferring one that passed, or None.
 
-    A run does not count if it had uncommitted edits, stopped early, or overrode a config value that this job does not.
+    A run does not count if it had uncommitted edits, stopped early, had its content removed, or overrode a config value
+    that this job does not.
     """
     committed = int(git(top, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
     ours, found = {*job.declared()._overridden, "version"}, None
