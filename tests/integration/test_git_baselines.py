@@ -552,6 +552,7 @@ def test_noise_between_two_runs_of_the_same_code_gets_the_setting_that_removes_i
     repository.commit({"app.py": source, "cases.jsonl": cases(range(30)), "suite.yaml": floor})
     first = project.run(baseline="last-allowed")
     repository.commit({"suite.yaml": SUITE.replace("0.05", "0.1")})
-    model.say = lambda asked: "no" if asked.endswith(" 7") else "ok"
+    words = iter(["no", *["ok"] * 29])
+    model.say = lambda asked: next(words)
     run = project.run(baseline=first.run_id)
-    assert (run.exit_code, "`system.replay`" in run.recommendation[0].text) == (3, True)
+    assert (run.exit_code, "`system.replay`" in run.recommendation[0].text) == (3, True), run.recommendation

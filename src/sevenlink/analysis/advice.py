@@ -211,6 +211,7 @@ class Adviser:
             see = f"See: sevenlink labels status RUN --criterion {shlex.quote(metric.source)}"
             return "labels", f"Finish the sample, and settle what people disagree on: {name} lacks those labels. {see}"
         focus, text = self._undecided(rule, metric, decision)
+        text = text if focus == "infrastructure" else self._note_on_noise(rule, metric, cases) + text
         crash = _crash_advice(self.scores, metric, cases) if decision["missing"] else None
         if crash:
             return "change", crash if focus == "infrastructure" or decision["harm"] else f"{text} {crash}"
@@ -321,7 +322,6 @@ class Adviser:
         return (
             "cases",
             (
-                f"{self._note_on_noise(rule, metric, cases)}"
                 f"Add cases: if the estimate holds, {count(max(size, have + 1), unit)} would pass {name} "
                 f"with 80% power. There are {have:,}{first}.{self._offer_of_rounds(rule, metric, cases, decision)}"
             ),
@@ -330,7 +330,7 @@ class Adviser:
     def _note_on_noise(self, rule: Rule, metric: Metric, cases: Any) -> str:
         """Return advice on reusing a model's replies if cases got worse although the code is the baseline's, or ""."""
         baseline = self.scores.spec.baseline
-        if not (rule.kind and baseline and baseline.is_same_code) or baseline.changed_model:
+        if not (rule.kind and baseline and baseline.is_same_code) or baseline.changed_model or self.scores.spec.rounds:
             return ""
         return _NOISE if self.decider.pairs.compare(metric, cases, self.scores.spec.alpha).get("losses") else ""
 
