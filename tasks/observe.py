@@ -25,7 +25,7 @@ from sevenlink.systems.base import Kind, Slot
 from sevenlink.systems.recorded import per_replicate
 from sevenlink.systems.results import with_gap
 from sevenlink.tasks.measure import StoredScores
-from sevenlink.vocabulary import Status
+from sevenlink.vocabulary import CACHE_HIT, Status
 
 _EARLIER_STAGE = "a model called a tool in an earlier stage, whose messages are not recorded"
 
@@ -140,8 +140,9 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     model_calls = None
     if seen.has_calls:
         packed = [row.model_calls for batch in batches for row in batch.calls()]
-        facts["models"] = models_of(packed)
-        facts["asked"] = sorted({call.asked for call in calls_in(packed) if call.asked and call.party == "system"})
+        if models := models_of(packed):
+            facts["models"] = models
+            facts["asked"] = sorted({call.asked for call in calls_in(packed) if call.asked and call.party == "system"})
         model_calls = Record.write("model_calls", seen.rows(_names(cases, settings)))
     seen.warn()
     if len(stages) > 1:
@@ -263,11 +264,17 @@ class _SeenCalls:
         return {self.batches[-1].name: _Corrected(self)} if is_needed else {}
 
     def rows(self, names: Iterable[tuple[str, int]]) -> Iterator[tuple[Any, ...]]:
-        """Yield for each case id and replicate in `names` its number of model calls, their models and their ids."""
+        """Yield for each case id and replicate in `names` its number of model calls, their models and their ids.
+
+        The ids include those that an `http` system passed on, and `CACHE_HIT` if a reply said that it was cached.
+        """
         for name, *rows in zip(names, *self.batches):
-            calls = [call for row in rows for call in ModelCalls.unpacked(row.model_calls).of("system")]
-            models = sorted({call.model for call in calls if call.model})
-            yield *name, len(calls), models, [call.id for call in calls if call.id]
+            stages = [ModelCalls.unpacked(row.model_calls) for row in rows]
+            calls = [call for each in stages for call in each.of("system")]
+            ids = [call.id for call in calls if call.id]
+            for each in stages:
+                ids += [*each.service_reply_ids, *([CACHE_HIT] if each.is_cached else [])]
+            yield *name, len(calls), sorted({call.model for call in calls if call.model}), ids
 
     def warn(self) -> None:
         is_chat = self.batches[-1].stage.prompt is not None  # whose provider's function returns the reply itself

@@ -49,7 +49,7 @@ class Pairs:
     """
 
     def __init__(self, scores: Scores, record: str = "baseline") -> None:
-        self.scores, self._table = scores, scores.records[record].table()
+        self.scores, self._record, self._table = scores, record, scores.records[record].table()
         self.allows_added = bool(scores.spec.baseline and scores.spec.baseline.pairing > 1)
         self._sources = set(pc.unique(self._table["source"]).to_pylist())
 
@@ -67,7 +67,7 @@ class Pairs:
         added, changed = int(np.isnan(same).sum()), int((same == 0).sum())
         rows = np.where(same == 1, floats(at), -1).astype(np.int64)
         if self.scores.whole is not self.scores:  # skipped cases are neither unpaired nor removed
-            return rows, Pairs(self.scores.whole)._matching[1]
+            return rows, Pairs(self.scores.whole, self._record)._matching[1]
         return rows, {"added": added, "removed": len(theirs) - (len(same) - added), "changed": changed}
 
     def is_added(self, cases: Any) -> Any:

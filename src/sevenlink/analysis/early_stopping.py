@@ -13,7 +13,7 @@ from sevenlink.records.order import position
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Doubt, InterimAnalysis, Rounds, Spec
-from sevenlink.vocabulary import CACHING, MISSING_CASES, State
+from sevenlink.vocabulary import CACHE_HIT, CACHING, MISSING_CASES, State
 
 FIRST_INTERIM_CASES, GROWTH = 50, 1.5
 EARLY_SHARE, LAST_SHARE = 0.2, 0.8  # the shares of alpha for all interim analyses together, and for the last
@@ -103,8 +103,8 @@ def doubts_of_caching(rounds: Rounds, records: Records) -> list[Doubt]:
 def cached_cases(records: Records) -> int:
     """Count the cases that a cache seems to have answered in some round.
 
-    Such a case called a model in some rounds only, or got the same reply id in two rounds. A round that ended in an
-    error is ignored, since it may have ended before its call.
+    Such a case called a model in some rounds only, got the same reply id in two rounds or, after its first round, got a
+    reply that reported a cache hit. A round that ended in an error is ignored, since it may have ended before its call.
     """
     if "model_calls" not in records:
         return 0
@@ -117,5 +117,5 @@ def cached_cases(records: Records) -> int:
             has_called[case_id].add(bool(calls))
             if not seen[case_id].isdisjoint(reply_ids or ()):
                 repeating.add(case_id)
-            seen[case_id].update(reply_ids or ())
+            seen[case_id].update([CACHE_HIT, *(reply_ids or ())])
     return len(repeating | {case_id for case_id, kinds in has_called.items() if len(kinds) > 1})

@@ -39,7 +39,7 @@ def refusal_to_decide(
         if cached := spec.rounds.cached_cases or theirs:
             whose = "" if spec.rounds.cached_cases else " of the baseline"
             return CACHING, (
-                f"In later rounds, {count(cached, 'case')}{whose} called no model or got the same reply id. "
+                f"In later rounds, {count(cached, 'case')}{whose} called no model or got an old reply. "
                 "That points to caching in the app or a gateway, and rounds must be new draws."
             )
     if metric.form.is_approximate and not policy.allow_approximate:

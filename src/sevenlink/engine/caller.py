@@ -97,7 +97,7 @@ class Caller(CallContext):
             batch.forget_reused(self.reuse.not_before(link, stage))
             batch.replaying = self.reuse.replaying(link, stage)
             if stage.paid:
-                check_quota(self.store, self.suite, self.limits.quota, len(batch.pending()), batch.made)
+                check_quota(self.store, self.suite, self.limits.quota, len(batch.pending()), self.state.paid_calls)
             self.complete(batch)
         if is_replaced:  # a router may have answered with further models by now, which must not look new next time
             self.reuse.notice_replaced_model(batch)

@@ -140,10 +140,15 @@ def read_body(body: Any, form: str | None = None) -> ModelReply:
     tokens = tokens_of(first(body, "usage", "usageMetadata", "usage_metadata"))
     if form.endswith("embeddings") and tokens[0] is not None:
         tokens = tokens[0], 0
-    stating = first(body, "model", "modelVersion", "model_version"), first(body, "id", "responseId", "response_id")
-    model, reply_id = (as_text(each) if each else None for each in stating)
+    model = as_text(named) if (named := first(body, "model", "modelVersion", "model_version")) else None
     ending = "interrupted" if body.get("error") else meaning_of(stated) or "interrupted"
-    return ModelReply(form, messages, text, tokens, model, reply_id, ending, stated)
+    return ModelReply(form, messages, text, tokens, model, reply_id_of(body), ending, stated)
+
+
+def reply_id_of(body: Any) -> str | None:
+    """Return the id that a provider gave to the reply with this parsed body, or None if the body states none."""
+    stated = first(body, "id", "responseId", "response_id")
+    return as_text(stated) if stated else None
 
 
 def answer_text(items: list[Any]) -> str | None:

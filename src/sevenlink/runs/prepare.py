@@ -236,8 +236,11 @@ def _follows_caching(job: Job) -> bool:
     """Return whether the suite's previous run found that the system under test caches its own answers.
 
     The previous run is the latest that reached a decision. The result is False if a person signed that run off.
-    Repeated calls of such a system are not independent, so they must not be counted as new evidence.
+    Repeated calls of such a system are not independent, so they must not be counted as new evidence. The result is also
+    False for an `http` system, whose replies show a cache in every run or in none.
     """
+    if job.declared().system.http:
+        return False
     with suppress(EvidenceError, FileNotFoundError):
         for entry, record in finished_runs(job.store, job.name, job.variant):
             if settings := decided_with(record):

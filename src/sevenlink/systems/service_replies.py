@@ -7,10 +7,11 @@ from pydantic import JsonValue
 
 from sevenlink.calls.completions import is_truncated
 from sevenlink.calls.stage import USAGE, CallError
+from sevenlink.calls.trip import note_service_reply
 from sevenlink.core.model import Model
 from sevenlink.core.transcript import Result, Transcript, tool_calls, unfit
 from sevenlink.core.values import ABSENT, as_text, lookup
-from sevenlink.readers.bodies import ModelReply, Tokens
+from sevenlink.readers.bodies import ModelReply, Tokens, form_of, reply_id_of
 from sevenlink.readers.parts import json_within
 from sevenlink.readers.streams import Event, TooManyEventsError, join_text, parse_events, read_stream
 from sevenlink.systems.results import transcript_of
@@ -211,6 +212,8 @@ class ReplyPaths(Model):
         if not (self.output_path or self.messages_path) and _is_text(reply.text, content_type):
             return reply.text
         value = reply.json()
+        if form_of(value):
+            note_service_reply(reply_id_of(value), reply.text)
         reported = self._reported(value)
         if self.messages_path and not self.output_path:
             if not reported.get("messages"):
@@ -236,6 +239,7 @@ class ReplyPaths(Model):
         else:
             text = _joined_text(reply, stream, events, bool(messages))
         if known:
+            note_service_reply(known.id, reply.text)
             reported = dict(zip(USAGE, known.tokens)) | reported
             path = (self.messages_path or "").replace("[0]", ".0")
             if path.startswith("choices.0.delta") or not (path or stream.text_path or stream.where):

@@ -106,13 +106,12 @@ def _with_calls_of(other: Transcript, found: Transcript) -> Transcript:
     """Merge two copies of one reply so that no tool call is lost.
 
     Return `other` if it has all the calls of `found` and more. Otherwise return `found`, preceded by the calls of tools
-    that only `other` names, and, if `found` has none of its own, by the markers that make `other` unfit for tool
-    evaluators.
+    that only `other` names. If either copy is marked as unfit for tool evaluators, so is the result.
     """
     names, others = Counter(names_called(found)), Counter(names_called(other))
     doubts = [each for each in found if "unfit" in each]
     if others > names:
-        return other
+        return [*doubts, *other]
     lacking = [call for each in other for call in each.get("tool_calls", ()) if call["name"] not in names]
     added = [message("assistant", tool_calls=lacking)] if lacking else []
     return [*([] if doubts else [each for each in other if "unfit" in each]), *added, *found]
