@@ -131,3 +131,24 @@ def test_a_retry_does_not_pass_on_a_cache_that_the_blocked_run_filled(project, m
     assert [project.run().decisions[0].reason for _ in range(3)] == ["caching"] * 3
     assert project.cli("verify", "latest").code == 0
     assert project.cli("run", "suite.yaml", "--direct", env={"NO_CACHE": "1"}).code == 0
+
+
+@pytest.mark.parametrize("sign", ["id", "header"])
+def test_a_cache_behind_an_http_system_goes_to_a_person_until_it_is_turned_off(project, serve, sign):
+    numbers, seen, caches = count(), set(), [True]
+
+    def reply(request):
+        is_hit = caches[0] and request.body in seen
+        seen.add(request.body)
+        reply_id = request.body if caches[0] and sign == "id" else next(numbers)
+        headers = {"X-Cache": "HIT" if is_hit else "MISS"} if sign == "header" else {}
+        return 200, openai_reply("ok")[1] | {"id": f"reply {reply_id}"}, headers
+
+    system = {"http": {"url": serve(reply).url, "output_path": "choices.0.message.content"}, "version": "1"}
+    rows = [row | {"expected": "ok"} for row in cases(40)]
+    summary = project.suite(rows, system=system, gate=floor(0.95, scope="suite")).run()
+    assert (summary.exit_code, summary.decisions[0].reason) == (4, "caching")
+    assert project.cli("verify", "latest").code == 0
+    caches[0] = False
+    summary = project.run(fresh=True)
+    assert (summary.exit_code, summary.rounds, "model" in summary.calls) == (0, 3, False)
