@@ -71,7 +71,10 @@ def watched(tap: Tap) -> Iterator[None]:
 
 
 def _has_workers(tap: Tap) -> bool:
-    """Return whether a child process that the stage's code may have started, as at import, is still running."""
+    """Return whether a child process that the stage's code may have started is still running.
+
+    An example is a pool of workers that the user's module starts when it is imported.
+    """
     code, module = tap.stage.code, sys.modules.get("multiprocessing")
     assert code
     if any(process.pid and process.poll() is None for process in list(code.watcher.processes)):

@@ -67,11 +67,13 @@ class Overrun(BaseException):
 
 
 class Watchdog:
-    """Limits the CPU time of calls, by raising `Overrun` from a timer signal inside a call that uses too much.
+    """Limits the CPU time of calls, by raising `Overrun` inside a call that uses too much.
 
-    The caller sets `call` to the call's arguments while it runs, and longer arguments get more time. A signal is used
-    because nothing else can interrupt a regular expression. So there is no limit on Windows, or outside the main
-    thread.
+    Set the attribute `call` to a call's arguments for as long as that call runs. The limit grows with the total length
+    of those arguments.
+
+    A timer signal raises the error, because nothing else can interrupt a regular expression. That signal is not
+    available on Windows or outside the main thread, so calls have no limit there.
     """
 
     def __init__(self) -> None:
@@ -147,15 +149,20 @@ class Retry(Model):
         attempts: int,
         is_to_model: bool,
     ) -> float | None:
-        """Slow down after an HTTP 429, and return the seconds to wait before the refused request is sent again.
+        """Handle an HTTP 429. Return the seconds to wait before resending the request, or None to not resend it.
 
-        None means that the code which sent the request gets the 429: the quota is spent, `Pool._call` is to repeat the
-        whole call, or a request to this address has used up `ATTEMPTS_AT_A_LIMIT` and none was accepted since.
+        Unless the reply says that the quota is spent, this slows down `pace`, the rate limiter of the request's
+        address. Any wait that the reply's headers ask for then also pauses the stage's other calls.
 
-        `headers` and `text` are the reply's, and `pace` is the rate limiter of its address. Unless the quota is spent,
-        any wait that the headers ask for also pauses the stage's other calls. `Pool._call` repeats the whole call if
-        the request is not to a model (`is_to_model`), or is all that the call does, and `case` then notes that. The
-        request has been sent `attempts` times, last at the monotonic time `started`.
+        With None, the code that sent the request receives the 429. That happens in three situations:
+
+        - The quota is spent.
+        - `Pool._call` will repeat the whole call, as `case.left_429_to_pool` records. It does so if the request is not
+          to a model (see `is_to_model`), or if the call consists of only this request.
+        - A request to this address was refused `ATTEMPTS_AT_A_LIMIT` times, and none has been accepted since.
+
+        `headers` and `text` come from the 429 reply. `attempts` is how often the request has been sent. `started` is
+        the monotonic time at which it was last sent.
         """
         if QUOTA_SPENT.search(text):
             return None
@@ -191,12 +198,19 @@ def _limit_reset(headers: Mapping[str, str]) -> float:
 class Pool:
     """Makes one stage's calls in worker threads, or in the current thread if the stage has no time-out.
 
-    `ticks` yields lists of finished calls as (job number, row). Closing that generator drops the calls in flight.
-    `args` gives a job's arguments, `may_call` is asked before a worker starts a job, and `spend` gets each attempt's
-    row for the budget. With `probing`, only the first `PROBE` jobs (or `concurrency`, if that is more) start until one
-    succeeds. If they all fail, the pool stops and sets `outage`.
+    A job is the number of one call to make. The generator `ticks` makes the calls, and yields lists of (job, row) as
+    they finish. Closing the generator discards the calls that are still running.
 
-    Python cannot stop a thread, so one that overruns its time-out is abandoned and replaced, and its answer dropped.
+    The pool is given three functions:
+
+    - `args(job)` returns the arguments of a job's call.
+    - `may_call()` says whether a worker may start another job.
+    - `spend(row)` charges one attempt to the budget.
+
+    With `probing`, only the first `PROBE` jobs (or `concurrency` jobs, if that is more) start until one succeeds. If
+    they all fail, the pool stops and sets `outage`.
+
+    Python cannot stop a thread. So a thread that overruns its time-out is replaced, and its late answer is ignored.
     """
 
     def __init__(
@@ -329,12 +343,17 @@ class Pool:
             self._wake.set()
 
     def _call(self, job: int, me: threading.Thread) -> Row | None:
-        """Make one job's call, and return its row with the answer or the last error. `me` is the worker thread.
+        """Make one job's call, with retries, and return its row with the answer or the last error.
 
-        A retryable error gets up to `ATTEMPTS` attempts, and HTTP 429 separately up to `ATTEMPTS_AT_A_LIMIT`. The row
-        has the tokens and cost of all attempts, and its latency includes failed attempts and their waits, except those
-        due to a rate limit. A job with an error that is no outage is added to `crashed`. Return None if the pool was
-        stopped, or if the time-out has already been reported for this call.
+        A call that fails with a retryable error gets up to `ATTEMPTS` attempts. Attempts that end in HTTP 429 have a
+        limit of their own, `ATTEMPTS_AT_A_LIMIT`. If an error is not an outage (see `classify`), the job is added to
+        `crashed`.
+
+        The row has the tokens and cost of all attempts. Its latency includes failed attempts and the waits after them,
+        but not the time lost to a rate limit.
+
+        Return None if the pool was stopped, or if this call has already been reported as timed out. `me` is the worker
+        thread that runs this method.
         """
         args, timeout_s, attempt = self._args(job), self._stage.timeout_s or 0.0, 0
         paid = _UNPAID  # the tokens of the attempts so far

@@ -97,9 +97,9 @@ class Endpoint(Model):
     def address(self) -> str:
         """Return the base URL of the model's API.
 
-        That is `base_url`, or else the address in the environment variable that the provider's SDK reads, or else the
-        vendor's own. The variable must count, because the API key that is set with it may be a gateway's, and must not
-        go to the vendor.
+        That is `base_url`, or else the value of a variable such as `OPENAI_BASE_URL`, or else the provider's default.
+        The provider's SDK reads the same variable. A user who points it at a gateway may have set the gateway's API key
+        too, and ignoring the variable would send that key to the vendor.
         """
         variable = f"{self.provider.partition('_')[0].upper()}_BASE_URL"
         if not (self.base_url or self.callable) and os.environ.get(variable, "").strip():
@@ -112,11 +112,14 @@ class Endpoint(Model):
         return is_vendor_address(reveal_url(self.address))
 
     def api_key(self) -> str | None:
-        """Return the API key from the environment, registered as a secret, or None if no key is to be sent.
+        """Return the API key from the environment and register it as a secret. Return None if no key is to be sent.
 
-        The variable is `api_key_env`, or else the provider's usual one, if it has any. Without `api_key_env`, no key is
-        sent if the suite gives Azure's `api-key` header, and the variable may be unset if it gives another
-        authorisation header. Otherwise an unset variable raises a ConfigError.
+        The key is read from the variable that `api_key_env` names, or else from the provider's usual variable. Raise a
+        ConfigError if that variable is not set. Without `api_key_env`, the result is None in three situations:
+
+        - The provider has no usual variable.
+        - The suite gives Azure's `api-key` header.
+        - The variable is not set, and the suite gives an `authorization` or `x-api-key` header.
         """
         own = set() if self.api_key_env else {name.lower() for name in self.headers}
         name = self.api_key_env or _DEFAULTS[self.provider][1]

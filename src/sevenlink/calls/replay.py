@@ -209,20 +209,21 @@ class Replay:
         return reply if terms.covers(address) and reply.made_at >= terms.not_before * 1000 else None
 
     def timing_key(self, case: bytes) -> bytes | None:
-        """Return the key under which the waits for a case's model replies are stored.
+        """Return the cache key for the record of how long a case waited for its model replies.
 
-        The key changes with anything that is known to affect the stage's code. It is None if those things are not
-        known.
+        The key is made from the case's own key and a digest of the stage's code and environment (`conditions`). Return
+        None if that digest is not available.
         """
         conditions = self.conditions()
         return None if conditions is None else short_key(case, conditions.encode())
 
     def timing(self, case: bytes) -> tuple[str, dict[str, float]] | None:
-        """Return what was stored when this case last ran with the same code and waited in full for its replies.
+        """Return the timing that was stored when this case last ran with the same code and skipped no wait.
 
-        That is a digest of the case's answer, and the seconds that each model reply added to its latency, by
-        `StoredReply.name` and in order. With these, replies can be replayed without waiting. Return None if nothing is
-        stored, or if skipping waits has been turned off (`may_hurry`).
+        The timing lets replies be replayed without waiting. It is a pair. The first item is a digest of the case's
+        answer. The second maps each `StoredReply.name`, in order, to the seconds that the reply added to the latency.
+
+        Return None if no timing is stored, or if `may_hurry` is false, which forbids skipping waits.
         """
         key = self.timing_key(case) if self.may_hurry and not self.is_empty else None
         found = self.stored(key) if key else None
@@ -261,9 +262,10 @@ class ModelCall(NamedTuple):
 
 
 class ModelCalls(NamedTuple):
-    """The model calls that were seen while one answer was made, with flags that say how far to trust the answer.
+    """The model calls that Sevenlink saw while one answer was made, and what is known about those calls.
 
-    `gave_messages` and `gave_usage` say that the answer's transcript and token counts were taken from these calls.
+    `gave_messages` is true if the answer's transcript was taken from these calls. `gave_usage` is true if the answer's
+    token counts were.
     """
 
     calls: tuple[ModelCall, ...] = ()

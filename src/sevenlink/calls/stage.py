@@ -143,9 +143,9 @@ class Terms:
         return "The system" if self.criterion is None else f"The evaluator of {self.criterion}"
 
     def key(self, name: str) -> str:
-        """Return the words by which a message names the setting `name`.
+        """Return the words that an error or a warning uses for the setting `name`.
 
-        They are like "`system.max_age`" for the system, and like "Its `max_age`" for an evaluator.
+        For "max_age", the result is "`system.max_age`" for the system, and "Its `max_age`" for an evaluator.
         """
         return f"`system.{name}`" if self.criterion is None else f"Its `{name}`"
 
@@ -178,7 +178,10 @@ class Stage:
 
     @property
     def server_version(self) -> Any:
-        """Return what must be unchanged for a stored reply from a gateway or a self-hosted model to be reused."""
+        """Return the stage's `version` setting, paired with the digest of the `service_files` if there are any.
+
+        A stored reply from a gateway or a self-hosted model is reused only while this value stays the same.
+        """
         version = self.parts.get("setting version")
         return [version, self.service] if self.service else version
 
@@ -262,9 +265,11 @@ NO_DETAILS = Details()
 def staged(settings: M, build: Callable[[M], dict[str, Stage]], *, keys_count: bool) -> dict[str, Stage]:
     """Build stages by calling `build` with a copy of the settings in which the secrets are filled in.
 
-    The secrets' values are kept out of the stages' fingerprints, which hold a short digest of each instead.
-    Credentials, such as API keys, get no digest, so changing one keeps cached answers valid, unless `keys_count` is
-    true, which an evaluator that searches outputs for a credential needs.
+    A stage's fingerprint holds a short digest of each secret, never its value. A credential, such as an API key, is
+    left out altogether, so that cached answers stay valid when the credential changes.
+
+    With `keys_count`, credentials get a digest too. That is for an evaluator that searches outputs for a credential,
+    whose scores depend on the credential's value.
     """
     if not has_marks(settings):
         return build(settings)

@@ -93,8 +93,9 @@ class Pace:
     def refused(self, started: float, wait_s: float) -> None:
         """Lower the rate after an HTTP 429, and hold back all requests to this address for `wait_s` seconds.
 
-        `started` is the monotonic time at which the refused request was sent. The new rate is a little under what the
-        address accepted just before, so it does not fall if the address accepted nothing.
+        The new rate is a little under the rate at which the address accepted requests just before. If it accepted none,
+        its limit is unknown, and the rate is not lowered. `started` is the monotonic time at which the refused request
+        was sent.
         """
         with self._lock:
             now = time.monotonic()
@@ -203,10 +204,9 @@ class CaseCalls:
         self._lock = threading.Lock()
 
     def begin(self, digest: bytes) -> Seen:
-        """Add a model request with this digest to the case's requests, and return its record.
+        """Add a model request with this digest to the case's requests, and return the new `Seen` for it.
 
-        The record's `key` is the cache key for the reply. Equal requests of one case are numbered, so each gets its
-        own.
+        `Seen.key` is the cache key for the reply. If a case sends the same request twice, the two get different keys.
         """
         replay = self.tap.replay
         with self._lock:
@@ -221,10 +221,10 @@ class CaseCalls:
             return self.seen[-1]
 
     def note_unmetered_call(self, how: str) -> None:
-        """Record that the case called a model in a way whose reply cannot be read.
+        """Record that the case made a model call whose reply, and so whose token usage, Sevenlink cannot read.
 
-        `how` describes that way to the user. The batch's list of model calls is marked as incomplete. For a judge, the
-        usage is also marked as uncounted at once, while a system may still report its usage itself.
+        `how` describes the call to the user. The batch's list of model calls is marked as incomplete. For a judge,
+        `note_no_usage_reported` is called at once. For a system it is not, because the system may still report usage.
         """
         self.unmetered_call = how
         self.tap.note_gap(how)
@@ -232,11 +232,11 @@ class CaseCalls:
             self.note_no_usage_reported()
 
     def note_no_usage_reported(self) -> None:
-        """Record, where it matters for the budget, that the case's code returned no token counts or cost.
+        """Set `tap.uncounted` if the case made a model call that the budget cannot count.
 
-        It matters if the user's code also made a model call whose reply could not be read. Then `tap.uncounted` is set,
-        because no budget can count that call. A stage whose code hands over the model's reply (`reports_usage`) is
-        exempt.
+        Call this when the user's code has returned no token counts or cost. It has an effect only if that code also
+        made a model call whose reply Sevenlink could not read. It has none for a stage with `reports_usage`, whose code
+        returns the model's reply to Sevenlink.
         """
         if self.unmetered_call and self.tap.stage.code and not self.tap.stage.reports_usage:
             self.tap.uncounted = self.unmetered_call
@@ -257,8 +257,9 @@ class CaseCalls:
     def hurry(self, reply: StoredReply, takes_s: float) -> bool:
         """Return whether a stored reply can be replayed without waiting. If so, add the skipped wait to `skipped_s`.
 
-        It can if an earlier run of the same code measured how long this reply delayed the case, or if the run asks for
-        instant replay. In the second case the wait defaults to `takes_s`, the reply's full duration.
+        The wait can be skipped if an earlier run of the same code measured how long this reply delayed the case. If the
+        run asks for instant replay, the wait is skipped even without a measurement. It is then taken to be `takes_s`,
+        the reply's full duration.
         """
         assert self.tap.replay
         added_s = self._timing[1].get(reply.name, takes_s if self.tap.replay.terms.is_instant else None)
@@ -282,10 +283,10 @@ class CaseCalls:
             self._held_until = now
 
     def _in_order(self, seen: list[Seen]) -> list[Seen]:
-        """Return those requests in `seen` that were answered, sorted so that parallel ones always come in one order.
+        """Return the answered requests in `seen`, in an order that is the same from run to run.
 
-        The order is that in which they began, and requests that ran at the same time are sorted by key. If replies were
-        replayed without their waits, the order stored from the run that did wait comes first.
+        Requests are sorted by when they began, but those that ran in parallel are sorted by key. Skipping the waits for
+        replies can change when requests begin. So if waits were skipped, the order is taken from the stored timing.
         """
         places = {name: place for place, name in enumerate(self._timing[1])} if self._is_hurried else {}
         answered = (each for each in seen if each.call)
@@ -296,7 +297,8 @@ class CaseCalls:
     def take_answered(self) -> list[Seen]:
         """Return the answered model requests among those that the case began since the last call of this method.
 
-        A reply that the code has left open is first ended where it stands. Requests of a simulated user are left out.
+        If the user's code has not read a reply to its end, the part read so far counts as the reply. Requests of a
+        simulated user are left out.
         """
         seen, self._reported = self.seen[self._reported :], len(self.seen)
         for each in seen:
@@ -314,14 +316,15 @@ class CaseCalls:
         return row._replace(model_calls=ModelCalls(calls, self.tap.gap).packed()) if calls else row
 
     def close(self, row: Row) -> Row | None:
-        """End this attempt, and return its row with the model calls that it made.
+        """End this attempt, and return its row with the model calls that it made. None means that it must run again.
 
-        The case's timing and a judge's replies are queued for the cache. A judge in users' code gets its token counts
-        from the calls, and a system's row is dated by its oldest replayed reply.
+        The case's timing and a judge's replies are queued for the cache. A judge that is the user's own code gets its
+        token counts from the model calls. If a system's replies were replayed, the row's `made_at` becomes the time of
+        the oldest one.
 
-        Return None if replies were replayed without their waits and the case then behaved differently than before. The
-        case must then run again, and the rest of the batch replays with the real waits too. If the run asks for instant
-        replay, the row is returned and marked `is_hurried` instead.
+        Skipping the waits for replayed replies may change a case's answer or requests. If they differ from those in the
+        stored timing, return None, and stop skipping waits for the rest of the batch. But if the run asks for instant
+        replay, return the row, marked as `is_hurried`.
         """
         self.is_open, tap = False, self.tap
         if not (self.seen or self.is_cached or self.service_reply_ids):

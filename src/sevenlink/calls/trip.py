@@ -259,10 +259,11 @@ class Trip:
 
 
 def trip_of(library: Any, request: Any, case: CaseCalls) -> Trip | None:
-    """Return a `Trip` that tracks this request, or None if it is neither a readable model call nor Sevenlink's own.
+    """Return a `Trip` that tracks this request, or None if the request needs no tracking.
 
-    `library` is the httpx module that sends it. If the request seems to go to a model but cannot be read or tied to a
-    case, the batch's list of model calls is marked as incomplete.
+    Two kinds are tracked: model requests that Sevenlink can read, and all requests of Sevenlink's own HTTP client. If a
+    request seems to go to a model but cannot be read or tied to a case, the batch's list of model calls is marked as
+    incomplete. `library` is the httpx module that sends the request.
     """
     body, path = None, request.url.path
     if request.method == "POST" and READABLE_PATH.search(path):
@@ -292,10 +293,10 @@ def _is_cache_hit(name: str, value: str) -> bool:
 
 
 def note_service_reply(stated_id: str | None, text: str) -> None:
-    """Add a digest of `stated_id` to the running case, so that a reply which a service has cached is recognised.
+    """Record a digest of a model reply's id, which an `http` system passed on, in the running case.
 
-    `stated_id` is the id of the model's reply that an `http` system passed on, and `text` is that reply's body. Nothing
-    is recorded without an id or a running case.
+    If the same id arrives again, the service has answered from a cache of its own. `stated_id` is the id, and `text` is
+    the body of the reply. Nothing is recorded without an id or a running case.
     """
     case, digest = current.get(), _reply_id(stated_id, text)
     if case and digest:
@@ -303,11 +304,11 @@ def note_service_reply(stated_id: str | None, text: str) -> None:
 
 
 def _reply_id(stated: str | None, text: str) -> str | None:
-    """Return a short digest of the id `stated` in a reply, by which a cached reply is recognised when it comes again.
+    """Return a short digest of `stated`, the id of a model's reply. Without an id, return None or "".
 
-    Without an id, the result is None or empty. Ollama has only 1,000 ids, so an id in Ollama's form is digested
-    together with the creation time in the body `text`. Any other id is digested alone, since a gateway may put a new
-    time on a cached reply.
+    Two replies with the same digest are taken to be one reply that came from a cache. Ollama has only 1,000 ids, so
+    different replies often share one. For an id in Ollama's form, the digest therefore also covers the creation time in
+    the body `text`. For other ids it does not, because a gateway may put a new time on a cached reply.
     """
     created = _CREATED.search(text) if _OLLAMA_ID.fullmatch(stated or "") else None
     return stated and hashlib.sha256(dumps([stated, created and created[1]]).encode()).hexdigest()[:16]

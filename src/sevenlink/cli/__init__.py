@@ -137,9 +137,9 @@ def _claim_exit(
 ) -> Callable[[int], NoReturn]:
     """Replace `os._exit` with a function that always exits with the code for "no evidence". Return the original.
 
-    Otherwise an `os._exit(0)` in the system under test would look like a gate that passed. Unless `has_answered()`, the
-    replacement first reports the unfinished run through `answer` and in the report files. A forked child exits
-    normally.
+    Without this, an `os._exit(0)` in the system under test would look like a gate that passed. If `has_answered()` is
+    false, the replacement first reports that the run did not complete. It passes that error to `answer`, and writes it
+    to the --junit and --summary files. In a forked child process, `os._exit` works as usual.
     """
     leave, ours, once = os._exit, os.getpid(), threading.Lock()
 

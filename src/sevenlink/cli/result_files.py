@@ -126,8 +126,9 @@ def _files(arguments: Arguments) -> list[Destination]:
 def claim_files(arguments: Arguments) -> None:
     """Write an "unfinished" error to the --junit and --summary files, before the command runs.
 
-    This proves that they can be written, and leaves a true result if the process is killed. A file that other programs
-    write to as well, such as GitHub's step summary, is only opened. Raise ConfigError if two flags name the same file.
+    This checks early that the files can be written. If the process is killed later, the files say that the command did
+    not finish. Nothing is added to a file that other programs write to as well, such as GitHub's step summary. Raise
+    ConfigError if two flags name the same file.
     """
     files = _files(arguments)
     if len({file.path for file in files}) < len(files):

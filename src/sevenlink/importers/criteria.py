@@ -50,9 +50,13 @@ def score(value: Any) -> Score:
 class ScoreColumn:
     """Parses a column of scores, using all its cells to tell whether the decimal mark is a point or a comma.
 
-    A cell such as 1.250 or 1,250 can be read in both ways, and follows the other cells. If they show no mark, 1.250 has
-    a decimal point, unless a semicolon delimiter suggests a locale with decimal commas. Any other such cell is refused,
-    as is 1.250 among decimal commas, and either one in a column that mixes the marks.
+    A cell such as 1.250 or 1,250 could mean 1.25 or 1250. The column's other cells decide:
+
+    - If they use decimal points, the cell is read with a decimal point.
+    - If they use decimal commas, 1,250 means 1.25, and 1.250 is refused.
+    - If they use both marks, the cell is refused.
+    - If they use neither, 1.250 means 1.25, and 1,250 is refused. In a file delimited by semicolons, which suggests a
+      locale with decimal commas, both are refused.
     """
 
     def __init__(self, name: str) -> None:
@@ -121,9 +125,12 @@ def _number(text: str) -> float | None:
 def settle(files: Sequence[Results], options: Options, run: Sequence[Criterion] = ()) -> None:
     """Decide each score's range and whether lower is better, and set `criteria` on each of the `files`.
 
-    Percentages are rescaled, assumptions and warnings are added, and a file without scores gets the status RUN_ERROR. A
-    score that is not pass/fail and has no known range raises ConfigError, or is left out with a warning if it is only
-    an extra in a tool's log. When a single file is compared with a stored run, `run` holds that run's criteria.
+    This also rescales percentages, and adds assumptions and warnings. A file without scores gets the status RUN_ERROR.
+    When a single file is compared with a stored run, `run` holds that run's criteria.
+
+    Raise ConfigError for a score that is not pass/fail and has no known range. There are two exceptions, in which the
+    score is left out with a warning. One is a file whose status is not COMPLETE. The other is a tool's log that has
+    another usable score, if the user named no scores. Such a log often holds lengths and counts as well.
     """
     held = [_values(each, options) for each in files]
     _match_names(files, held, [criterion.name for criterion in run], options.same_score)
@@ -206,11 +213,17 @@ def _lower_by_tool(files: Sequence[Results], names: Collection[str]) -> set[str]
 
 
 def _ranges(values: Values, options: Options, stated: dict[str, Range]) -> dict[str, Range | None]:
-    """Map each score to its range, taken from the user's --range or else from those `stated` by the tool or the run.
+    """Map each score's name to its range, or to None if the score is a pass rate.
 
-    `values` has a few of each score's numbers. A --range without a name goes to the scores that are not pass/fail and
-    have no stated range, or failing those to all that are not pass/fail, or failing those to all. A score without a
-    range maps to None if its only values are 0 and 1, which makes it a pass rate. Otherwise it is left out.
+    `values` has a few of each score's numbers. `stated` has the ranges that the tool or the stored run gives, and the
+    user's --range overrides those. A score without any range is a pass rate if all its values are 0 or 1. Any other
+    score without a range is left out of the result.
+
+    A --range that names no score applies to the first of these groups that is not empty:
+
+    - The scores that are not pass/fail and have no stated range.
+    - The scores that are not pass/fail.
+    - All scores.
     """
     rates = {name for name in values if values[name] <= {0, 1}}
     # A range with no name is for the scores that need one or, if none does, for all.

@@ -107,10 +107,14 @@ def complete(layout: Layout, rows: SpooledRows, source: Source) -> None:
 
 
 def _starts_with_a_case(layout: Layout, rows: SpooledRows) -> bool:
-    """Return whether a table seems to lack a header, because its column names look like the values below them.
+    """Return whether a table seems to lack a header, so that its first case was taken for the column names.
 
-    It does if the first score column's name is a number or is among its own values, or if the id column's name has the
-    pattern of the first id. It never does if the id column is named like one.
+    There are two signs of that:
+
+    - The name of the first score column is a number, or also occurs among that column's values.
+    - The name of the id column has the same pattern as the first id, such as `q1` above `q2`.
+
+    The result is always false if the id column has a usual name for ids, such as `id`.
     """
     if layout.id and (layout.id == "id" or LIKE_AN_ID.fullmatch(layout.id)):
         return False
@@ -158,12 +162,17 @@ def _holds_fractions(rows: SpooledRows, column: str) -> bool:
 
 
 def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
-    """Return the name of the column that holds a table's case ids. Raise ConfigError if that is ambiguous.
+    """Return the name of the column that holds a table's case ids, or None if the table has no ids.
 
-    It is the column `id`, or the only column named like an id, or the column without scores in a table of two columns,
-    not counting those of groups and replicates. None, which means that the table has no ids, is returned only if no
-    column could hold them and there are no replicates. That is because treating the repeats of a case as separate cases
-    would make the confidence interval too narrow.
+    The columns of groups and replicates are ignored. Of the others, the first of these that exists is chosen:
+
+    - The column `id`.
+    - The only column that is named like an id.
+    - In a table of two columns, the one that does not hold scores.
+
+    None is returned only if no column could hold ids and the table has no replicates. In any other situation, raise
+    ConfigError. Without ids, the replicates of one case would count as separate cases, and the confidence interval
+    would be too narrow.
     """
     if "id" in rows.columns:
         return "id"
@@ -191,10 +200,13 @@ def _id_column(layout: Layout, rows: SpooledRows, source: Source) -> str | None:
 
 
 def _score_column(columns: list[str], rows: SpooledRows, source: str) -> str:
-    """Return which of `columns` has the scores: `score`, the only one whose cells are scores, or the only one given.
+    """Return the name of the column, among `columns`, that holds the scores.
 
-    Raise ConfigError, citing the file `source`, if there is none or the choice is ambiguous. It is ambiguous too if the
-    only column of numbers is not named like a score, and another holds a few words that may be the verdicts.
+    That is the column `score`, or else the only column whose cells are scores, or else the only column there is. Raise
+    ConfigError if there is no such column, or if several could be meant. `source` names the file in that error.
+
+    A lone column of numbers is refused too if its name does not suggest a score and another column has only a few
+    different words. Those words, such as "good" and "poor", may be the real verdicts.
     """
     if "score" in columns:
         return "score"

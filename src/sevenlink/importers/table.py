@@ -46,9 +46,10 @@ def read(source: Source) -> Results:
 
 
 def table_of(source: Source, *columns: str) -> Table:
-    """Open the file as a table, looking for a header with `columns`, the usual columns and those that flags name.
+    """Open the file as a table, and find its header by the column names that are expected.
 
-    If --score is not given, `source.options` is updated to take the columns of --judged as the scores.
+    Those names are `columns`, the usual names such as `id` and `score`, and the names that the user's flags give. If
+    --score is not given, `source.options` is updated so that the columns which --judged names are the scores.
     """
     given = source.options = replace(source.options, scores=source.options.scores or source.options.judged)
     wanted = [*columns, *_layout(source).roles, *(given.scores or ["score"])]
@@ -93,11 +94,16 @@ def results_of(rows: SpooledRows, table: Table, source: Source) -> Results:
 def _scores(
     rows: SpooledRows, layout: Layout, table: Table, source: Source, notes: list[str]
 ) -> dict[str, list[Score]]:
-    """Parse each score column, and return the scores in row order by column name.
+    """Parse each score column. Return a dict from the column's name to its scores in row order.
 
-    A blank or unreadable cell gives a text that says why its score is missing, and each column with unreadable cells
-    adds one warning to `notes`. Raise ConfigError if such a column has no score at all, if such a cell's row looks like
-    a second header, or if a decimal mark is ambiguous.
+    In place of a score, a blank or unreadable cell gives a text that says why the score is missing. Each column with
+    unreadable cells adds one warning to `notes`.
+
+    Raise ConfigError in three situations:
+
+    - A column has unreadable cells and not a single score.
+    - The row of an unreadable cell looks like a second header.
+    - It is unclear whether a cell's decimal mark is a point or a comma.
     """
     columns = [ScoreColumn(name) for name in layout.scores]
     for row in rows:
@@ -250,8 +256,9 @@ class _Cases:
     def refuse_doubts(self, *, is_typed: bool) -> None:
         """Raise ConfigError if only some cases have a group, or if the last rows look like totals or notes.
 
-        They look so if the first id that breaks the pattern of those above is among the last five, and follows at least
-        ten. That check is skipped if the table has no ids, or if `is_typed` says that it is JSON or Parquet.
+        An example of such a row is the id `Average` below the ids `q1` to `q50`. The check finds the first id whose
+        pattern differs from the ids above it. It refuses that id if it is among the last five and has at least ten ids
+        above it. This check is skipped if the table has no ids, or is JSON or Parquet (`is_typed`).
         """
         if 0 < len(self.ungrouped) < len(self.ids):
             advice = "Fill it in every row; a case that stands alone can have its id there."

@@ -226,9 +226,10 @@ def _listed_calls(item: Json) -> list[Json]:
 
 
 def _add_calls(calls: list[Json], pieces: list[Piece], users_calls: set[str]) -> None:
-    """Append `calls` to a message's `pieces`, except those whose id and name are already there.
+    """Append each tool call in `calls` to a message's `pieces`, unless a call with its id and name is already there.
 
-    Their ids are also removed from `users_calls`, the ids of a simulated user's calls, so that their results are kept.
+    `users_calls` holds the ids of a simulated user's tool calls, whose results are left out of the transcript. The ids
+    of `calls` are removed from that set, so that the results of `calls` are kept even if an id is used twice.
     """
     known = {(call.get("id"), call["name"]) for kind, call in pieces if kind == "call"}
     for call in calls:

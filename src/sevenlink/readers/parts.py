@@ -287,9 +287,11 @@ def read_call(given: Any) -> Json:
 def tool_call(call_id: Any, name: Any, arguments: Any, *, is_hosted: bool = False) -> Json:
     """Return a tool call as transcripts hold it: a dict of `name`, parsed `arguments` and, if one is given, `id`.
 
-    A known tool that the provider runs gets its standard name and `hosted: True`, if `is_hosted` says that the provider
-    ran it or the name is a type such as `web_search_call`. pydantic-ai's wrapper of an MCP call gives the call within.
-    Raise ValueError if the name is missing, or is that of a wrapper which hides the real tool.
+    A call of a known tool that the provider ran gets the tool's standard name and `hosted: True`. The provider is taken
+    to have run it if `is_hosted` is true, or if `name` is a part's type such as `web_search_call`.
+
+    pydantic-ai wraps each MCP call in another call. For such a wrapper, the inner call is returned. Raise ValueError if
+    the name is missing, or belongs to a wrapper that hides the real tool, such as `multi_tool_use.parallel`.
     """
     if not name or not isinstance(name, str):
         raise ValueError("a tool call has no name")

@@ -73,10 +73,11 @@ def _is_reference(item: Any) -> bool:
 def join_exchanges(exchanges: Iterable[Exchange]) -> Transcript:
     """Join the model requests and replies of one case, given in the order in which they started, into a transcript.
 
-    Every reply is kept. A request adds only what is new in it: instructions, the user's last message, and tools'
-    results. Tool calls before the user's last message are examples or earlier turns, and are left out unless one of the
-    replies made them. A call after that message is added even if no reply made it. The transcript also lists the tools
-    that any request offered.
+    Every reply is kept. A request repeats the conversation so far, so only its new parts are added: instructions, the
+    user's last message, and tools' results. The transcript also lists the tools that any request offered.
+
+    A request may hold a tool call that none of the replies made. If that call comes after the user's last message, it
+    is added. If it comes before, it is left out, because it belongs to an example or an earlier turn.
     """
     joined, offered = _Joined(), set[str]()
     for exchange in exchanges:

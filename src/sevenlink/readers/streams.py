@@ -110,9 +110,12 @@ def _form_of(event: Json) -> str | None:
 def read_stream(values: list[Any]) -> ModelReply | None:
     """Assemble the parsed data of a stream's events into one reply, or return None if no provider's form fits them.
 
-    The first event in a known form decides the form. Other events are skipped, but one that may report a tool call
-    makes the messages unfit for tool evaluators. Several replies in a row are joined, with their tokens summed and the
-    ending of the first that is not complete. Raise ValueError if an event of the chosen form is malformed.
+    The first event in a known form decides which provider's form is read. Events in any other form are skipped. If a
+    skipped event may report a tool call, the messages are marked as unfit for tool evaluators. Raise ValueError if an
+    event in the chosen form is malformed.
+
+    Several replies in a row are joined, and their tokens are summed. The result has the finish reason of the first
+    incomplete reply, or else that of the last reply.
     """
     events = [each for each in values if isinstance(each, dict)]
     forms = [_form_of(each) for each in events]
@@ -326,9 +329,14 @@ def _name_of_call(part: Json) -> str | None:
 def _adk(events: list[Json]) -> Iterator[Json]:
     """Yield a reply in Gemini's form for each complete event of an agent in a stream of Google's ADK.
 
-    The user's events are skipped. A complete event repeats the partial events before it, so those give only tool calls
-    that no complete event has, or the whole content of a turn whose final event is empty. Partial events that are left
-    at the end form a last reply, which has no finish reason.
+    ADK sends partial events, and then a complete event that repeats them. So partial events are used only in three
+    ways:
+
+    - A tool call that no complete event has is added to the next reply.
+    - If the event that ends a turn is empty, the partial events before it become its content.
+    - Partial events that are left at the end of the stream form a last reply, which has no finish reason.
+
+    The user's events are skipped.
     """
     partial: list[Json] = []
     whole = (part for each in events if not each.get("partial") for part in _adk_parts(each))

@@ -146,8 +146,11 @@ class Table:
     def likeness(self, cells: Iterable[str]) -> tuple[int, int, bool]:
         """Return a sort key that is higher the more a row looks like the header.
 
-        Its members are the number of wanted column names in the row, the number of distinct non-empty cells up to 2 (a
-        title has one), and whether the row is not a note such as `Model:,gpt`.
+        The key has three parts, most important first:
+
+        - How many of the wanted column names the row holds.
+        - How many different non-empty cells the row has, capped at 2. This ranks a title, which has one cell, lower.
+        - False if the row is a note such as `Model:,gpt`, and otherwise True.
         """
         found = [name for cell in cells if (name := _normal_name(cell.strip(' "')))]
         is_a_note = bool(found) and found[0].endswith(":") and not found[-1].endswith(":")
@@ -315,8 +318,11 @@ class Table:
     def fewest_cells(self, header: Sequence[str]) -> int:
         """Return the smallest number of cells that a CSV row under this header may have.
 
-        That is the position of the last column that is wanted and not optional. It is the position of the last named
-        column instead if the header has no such column, or has only one while the table declares no `optional` ones.
+        A row must reach the last required column. A required column is one that is wanted and not `optional`. For
+        example, under the header `id,score,note`, a row needs 2 cells if `id` and `score` are required.
+
+        If the header has no required column, a row must reach the last column that has a name. The same holds if the
+        header has only one required column and the table declares no `optional` ones.
         """
         named = [(at, _normal_name(cell)) for at, cell in enumerate(header, 1) if cell.strip()]
         needed = [at for at, name in named if name in self.wanted_by_normal_name and name not in self.optional]
@@ -326,9 +332,12 @@ class Table:
     def check_skipped(self, rows: Sequence[Sequence[str]]) -> None:
         """Raise ConfigError if a row above the header could be a case, since skipping it would lose data.
 
-        The last of `rows` is the header. A row could be a case if it has as many cells as a case needs, and two of them
-        are filled (one, under a header of one column). Other rows, such as a title, and notes that start like `Model:`
-        or with `# `, are skipped with a warning. Nothing is checked if the user stated the header's row.
+        The last of `rows` is the header. A row could be a case if it has at least `fewest_cells` cells, and at least
+        two are filled. If the header has only one column, one filled cell is enough. A note that starts like `Model:`
+        or `# ` is never a case.
+
+        Any other text above the header, such as a title, is skipped with a warning. Nothing is checked if the user set
+        `header_row`.
         """
         if self.header_row or len(rows) < 2:
             return
@@ -385,11 +394,13 @@ class Table:
 
 
 def _are_rows(lines: Sequence[str], delimiter: str, header: str, fewest_cells: int) -> bool:
-    """Return whether each of these lines, which quotes join into one CSV row, has enough delimiters to be a row itself.
+    """Return whether every non-blank line in `lines` has enough delimiters for a row of `fewest_cells` cells.
 
-    That happens when two stray quotes pair up. A row needs `fewest_cells` cells, and blank lines are ignored. A
-    delimiter before a space is taken as prose and not counted, unless it is a tab or `header`, the header's text, is
-    spaced so too.
+    `lines` are the lines that the CSV parser read as a single row, because of quotes. If each could be a row by itself,
+    two stray quotes have probably joined them by mistake.
+
+    A delimiter with a space after it, as in "yes, please", is taken as prose and not counted. It is counted if the
+    delimiter is a tab, or if the header's text, `header`, also has a space after a delimiter.
     """
     is_spaced = f"{delimiter} " in header or delimiter == "\t"
     return all(

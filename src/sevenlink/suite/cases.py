@@ -150,11 +150,14 @@ def _key_read(evaluator: Evaluator) -> str | None:
 
 
 def fields_that_matter(suite: Suite) -> list[str]:
-    """Return which of `expected`, `metadata` and `group_id` affect this suite's results but have no declared column.
+    """Return the fields of a case that affect this suite's results, but for which the dataset declares no column.
 
-    `expected` matters if an evaluator is a Python function or excludes cases without it. `metadata` matters if an
-    evaluator or a rule has a `where`, or a judge reads it. `group_id` matters unless `repeats: independent` is set. The
-    caller refuses a misspelt column for such a field, which would otherwise skew a result silently.
+    The caller refuses a column that looks like a misspelling of such a field. Ignoring that column would skew the
+    results without notice. Three fields are considered:
+
+    - `expected` matters if an evaluator is a Python function, or has `if_no_expected: exclude`.
+    - `metadata` matters if an evaluator or a rule has a `where`, or if a judge reads the metadata.
+    - `group_id` matters unless the dataset says `repeats: independent`.
     """
     matters = {
         "expected": any(each.if_no_expected == "exclude" or each.type == "python" for each in suite.evaluators),

@@ -78,9 +78,10 @@ class _PolicyFile(Policy):
 def load_policy(path: str | Path, spec: Spec, warn: Callable[[str], None] = lambda _: None) -> Spec:
     """Return `spec` with its gate replaced by the policy in a YAML file, whose keys are at the top or under `gate`.
 
-    If all of the spec's scores were imported, any `metrics` and `slices` in the file replace the spec's. Otherwise they
-    are not used: one that the spec lacks gives a warning through `warn`, and a different definition of one of its
-    metrics raises ConfigError.
+    The file may also declare `metrics` and `slices`. They replace those of `spec` only if all its scores were imported.
+
+    Otherwise `spec` keeps its own. If the file then has a metric or a slice that differs from those of `spec`, `warn`
+    gets a warning. But raise ConfigError if the file gives one of the metrics of `spec` a different definition.
     """
     document = Document(Path(path), block="gate", beside=_BESIDE_GATE)
     for warning in document.warnings:
@@ -113,9 +114,11 @@ def _may_hold_secret(place: Place) -> bool:
 class Document:
     """A YAML file read as a mapping, with `${NAME}` expanded and the line of each key kept for error messages.
 
-    `block` may name a top-level key, such as "gate". If the file has that key, the data is the mapping under it, plus
-    the top-level keys listed in `beside`. `${NAME}` stays unexpanded in inline rows, and in headers and other secrets
-    that are read only when they are sent.
+    `block` may name a top-level key, such as "gate". If the file has that key, `data` holds only the mapping under it,
+    together with those top-level keys that `beside` lists.
+
+    `${NAME}` is not expanded in a dataset's inline rows. Nor is it expanded in headers and other secrets, because their
+    variables are read only when a request is sent.
     """
 
     def __init__(self, path: Path, block: str | None = None, beside: Collection[str] = ()) -> None:
@@ -206,11 +209,13 @@ class Document:
         return text
 
     def _check_is_meant_as_text(self, node: Any, place: Place, text: str) -> None:
-        """Raise ConfigError for a config value such as `off`, which YAML reads as text and code would take as true.
+        """Raise ConfigError for a config value such as `off`, unless the user clearly meant it as text.
 
-        `node` is the YAML value at the key path `place`, and `text` is that value with its variables expanded. The
-        value is accepted if it is quoted or tagged `!!str`. A value that comes from `${NAME}` needs the tag, because
-        inside braces YAML requires quotes around such a variable anyway.
+        YAML reads `off` as the string "off", which the user's code would treat as true. Quotes or the tag `!!str` show
+        that text is meant. For a value that comes from `${NAME}`, only the tag shows it, because within `{...}` YAML
+        requires quotes around `${NAME}` anyway.
+
+        `node` is the YAML value at the key path `place`. `text` is that value with its variables expanded.
         """
         is_variable = text != node.value
         if self._text.startswith("!!str", node.start_mark.index) or (node.style and not is_variable):

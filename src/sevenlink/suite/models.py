@@ -247,10 +247,10 @@ class Suite(Model):
         return spec
 
     def _why_unmeasurable(self, source: str) -> str | None:
-        """Return why no case could have a value for a usage measure such as cost, or None if one could.
+        """Return why this suite can never report the measure `source`, such as "cost", or None if it can.
 
-        `source` names the measure. One that starts with "judge_" needs a judge and, for cost, a price for each built-in
-        judge's model. For any other, the kind of system gives the answer.
+        A measure whose name starts with "judge_" needs a judge in the suite. The judges' cost also needs a `price` for
+        the model of each built-in judge. For any other measure, the system's `cannot_measure` decides.
         """
         if not source.startswith("judge_"):
             return self.system.kind.cannot_measure(source)

@@ -135,7 +135,7 @@ class System(Model):
 
     @property
     def may_cost(self) -> bool:
-        """Return whether running the system can report a cost, its own or a simulated user's, for `budget.cost`."""
+        """Return whether the system or its simulated user can report a cost that counts against `budget.cost`."""
         user = self.conversation and self.conversation.user
         return bool(user and user.price) or (self.recorded is None and not self.kind.cannot_measure("cost"))
 
@@ -154,16 +154,22 @@ class System(Model):
         return self.with_terms(stages, project)
 
     def with_terms(self, stages: dict[str, Stage], project: Project) -> dict[str, Stage]:
-        """Return the stages with this system's settings for reusing cached outputs and stored model replies."""
+        """Return copies of the stages with two fields set that control the reuse of outputs and model replies.
+
+        `terms` is set to the result of `System.terms`. `service` is set to a digest of the `service_files`, if any.
+        """
         files = project.declared(DependsOn(files=self.service_files or ()))
         service = digest(files) if files else None
         return {name: replace(stage, terms=self.terms(), service=service) for name, stage in stages.items()}
 
     def terms(self) -> Terms | None:
-        """Return the settings that say when this system's cached outputs may be reused, or None for a `recorded` one.
+        """Return the settings that say when this system's cached outputs may be reused. A `recorded` system has None.
 
-        Reuse is ruled out for an `http` system without a `version`, and for a self-hosted chat model or simulated user
-        if the system has neither a `version` nor a `max_age`.
+        Outputs are never reused in two situations, because the server could change without notice:
+
+        - The system is an `http` system and has no `version`.
+        - The chat model or the simulated user is at an address other than a vendor's own, and the system has neither a
+          `version` nor a `max_age`.
         """
         if self.recorded:
             return None

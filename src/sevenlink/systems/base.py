@@ -22,7 +22,7 @@ PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 class Turn(NamedTuple):
     """One turn of a conversation: the session's id, the user's new message, and all messages so far.
 
-    A stage's call takes it as a further argument, after the case's input, draw and recorded output (the `Slot`).
+    In a conversation, a stage is called with four arguments: the three values of the case's `Slot`, then the `Turn`.
     """
 
     session: str
@@ -119,7 +119,8 @@ def fill(template: str, config: dict[str, Any], escape: Callable[[str], str] = s
 def _without_attachments(slot: Slot) -> Slot:
     """Return a call's arguments with the digests of attached files removed from the input.
 
-    A system that attaches no files still gets such inputs when it is the baseline of a system that does.
+    This is needed when a system that attaches files has a baseline that attaches none. Both run on the same cases, so
+    the baseline's inputs hold the digests too.
     """
     return (dumps(attachments.taken_from(loads(slot[0]))[0]), *slot[1:]) if attachments.KEY in slot[0] else slot
 
@@ -156,10 +157,10 @@ class Kind(Model):
         return {}
 
     def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:
-        """Make the system's calls for all cases, one stage after another, and return each stage's rows by its name.
+        """Make the system's calls for all cases, one stage after another. Return the rows, keyed by the stage's name.
 
-        `slots` yields the arguments for each case and replicate. `resolve` gets a stage's rows from the cache or by
-        calling.
+        `slots()` yields the arguments for each case and replicate. `resolve(name, arguments)` returns the rows of the
+        named stage. It takes a row from the cache if it can, and otherwise makes the call.
         """
         return {"system": resolve("system", slots() if self.attaches else map(_without_attachments, slots()))}
 

@@ -107,11 +107,13 @@ def _watch_tracers() -> None:
 
 
 def _assign_span(span: Any) -> None:
-    """Add a new span to the running call that it belongs to.
+    """Add a new span to the running call of the system that the span belongs to.
 
-    That is the call which has the span's parent, or else the call of the current context, or else the only running
-    call. If several calls are possible, each notes the span as a stray, whose owner is unknown. A span that a sampler
-    dropped is never added, and marks its call as not sampled if the parent or the context names that call.
+    The owner is the call that holds the span's parent, or else the call in the current context, or else the only
+    running call. If several calls could be the owner, the span is added to the `strays` of each.
+
+    A span that a sampler dropped is never added. If its parent or the context identifies the owner, the owner's
+    `is_sampled` becomes false.
     """
     parent = getattr(getattr(span, "parent", None), "span_id", None)
     with _lock:

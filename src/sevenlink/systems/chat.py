@@ -142,8 +142,8 @@ class ChatSystem(Kind, Endpoint):
     def observations(self, slots: Slots, answers: Answers) -> Iterator[tuple[Row, str | None]]:
         """Yield each row together with the model's reasoning as JSON, or with None if there is no reasoning.
 
-        A successful answer needs no error code, so the cache keeps the reasoning in its `code` field, which is cleared
-        here. The reasoning goes into the `stages` column.
+        A cached row keeps the reasoning in its `code` field, which is free because only a failed call has an error
+        code. This method moves the reasoning out of `code`, so that it can be stored in the `stages` column.
         """
         for row, _ in super().observations(slots, answers):
             yield (row._replace(code=None), row.code) if row.error is None else (row, None)
@@ -175,9 +175,9 @@ class ChatSystem(Kind, Endpoint):
 def _transcript(messages: list[Json], reply: Completion, offered: dict[str, bool] | None) -> str | None:
     """Return the serialised `Details` of a call, with a transcript of the request's messages and the model's reply.
 
-    If the reply has several steps, their tool calls and results are kept, without the model's text. The last message
-    holds the reply's answer and its reasoning in separate fields. The first lists the names in `offered`, which are the
-    tools that the model could call.
+    A reply may have several steps. Of the earlier steps, only the tool calls and their results are kept. The
+    transcript's last message holds the answer and the reasoning, in separate fields. The transcript's first message
+    lists the tools that the model could call, which are the names in `offered`.
     """
     steps = [
         each | {"content": "", "reasoning": None} if each["role"] == "assistant" else each for each in reply.messages

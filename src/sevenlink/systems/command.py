@@ -90,11 +90,13 @@ def _find(project: Project, name: str) -> str:
 
 
 def _program(project: Project, executable: str, arguments: list[str]) -> Program:
-    """Return the `Program` that records which files the command depends on, for its fingerprint.
+    """Return the `Program` that records which files the command depends on, for the stage's fingerprint.
 
-    It starts with the files that the command line names. If this machine cannot trace which files a process opens,
-    every file of the project counts. For an earlier commit, raise a ConfigError if tracing is impossible, or if that
-    commit would run with packages that it did not ask for.
+    At first, the record holds the files that the command line names. If this machine cannot trace which files a process
+    opens, the fingerprint covers every file of the project.
+
+    When the code of an earlier commit is run, raise a ConfigError if this machine cannot trace processes. Raise one too
+    if that commit would run with packages that it did not ask for.
     """
     code = Program(project, executable, PROCESS, "is a program")
     named = [os.path.normpath(project.root / each.rpartition("=")[2]) for each in arguments]

@@ -43,7 +43,8 @@ _GREETING = {"role": "user", "content": "Hello. How can I help you?"}
 class SimulatedUser(ChatSystem):
     """A chat model that plays the user in a conversation with the system under test.
 
-    It learns its role from `prompt`, or from a `system` message that uses the input, or else from the input.
+    `system` and `prompt` tell the model whom to play. If there is no `prompt` and `system` does not use the case's
+    input, that input is sent as the prompt.
     """
 
     stop: str = Field(default="###STOP###", pattern=r"\S")
@@ -56,11 +57,12 @@ class SimulatedUser(ChatSystem):
         return self
 
     def stage(self, context: SystemContext) -> tuple[Stage, list[dict[str, Any]]]:
-        """Return a stage that writes the simulated user's next message, and the messages that start its history.
+        """Return a stage that writes the simulated user's next message, and a list of messages to start its history.
 
-        The list is empty if a `prompt` opens the conversation, and the case's input serves as one if no template uses
-        it. Otherwise the list has a greeting from the agent. The model is told of the `stop` text, unless a template
-        already has it.
+        If there is no `prompt` and the `system` template does not use the case's input, that input becomes the prompt.
+        With a prompt, the list is empty. Without one, the list holds a greeting from the agent for the model to answer.
+
+        An instruction to end with the `stop` text is added to the system message, unless a template contains that text.
         """
         system = (context.project.read(self.system_file) if self.system_file else self.system) or _ROLE
         prompt = context.project.read(self.prompt_file) if self.prompt_file else self.prompt
@@ -124,9 +126,11 @@ class Dialogue:
     def agent_says(self, answer: Answer) -> None:
         """Add the agent's answer for one turn to the transcript, with any new messages that the agent reported.
 
-        The reply is also added to `spoken`, the history that both sides see in later turns. If the output is not text,
-        the last assistant's message that the agent reported stands for it there. Raise a CallError if the transcript
-        grows past its limit.
+        The agent's reply is also added to `spoken`, the history that both sides see in later turns. If the output is
+        text, the reply is that text. If the output is something else, such as an object, the reply is the last
+        assistant text that the agent reported in this turn. Without such a text, the reply is the output as JSON.
+
+        Raise a CallError if the transcript grows past its limit.
         """
         self._output = answer.text or "null"
         said = "" if self._output == "null" else as_text(loads(self._output))
@@ -151,8 +155,8 @@ class Dialogue:
     def _unseen(self, earlier: Transcript) -> Transcript:
         """Return the tool calls and tool results in `earlier` that the transcript still lacks.
 
-        `earlier` has the messages that the agent reported from before this turn. In the agent's first report, system
-        prompts are included too.
+        `earlier` is the part of the agent's own list of messages that comes before its answer to this turn. The first
+        time that the agent reports messages, any system messages that the transcript lacks are returned too.
         """
         roles = ("tool",) if self._reported else ("tool", "system")
         candidates = [each for each in earlier if each["role"] in roles or "tool_calls" in each]
@@ -160,10 +164,10 @@ class Dialogue:
         return [each for each in candidates if dumps(each) not in seen]
 
     def _start_of_turn(self, reported: Transcript) -> int:
-        """Return the index in `reported`, the agent's own list of messages, of the first new one after the user's.
+        """Return the index in `reported` at which the agent's answer to the user's latest message begins.
 
-        An agent may report only this turn, or the whole conversation. In doubt the index is 0, so that all messages
-        count as new and no tool call is lost.
+        `reported` is the agent's own list of messages. It may cover only this turn, or the whole conversation. If the
+        start cannot be found, return 0. All messages then count as new, so no tool call is lost.
         """
         for at in reversed(range(len(reported))):
             if reported[at] == self.transcript[-1]:

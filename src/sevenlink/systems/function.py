@@ -238,10 +238,11 @@ class Interpreter:
         return Result(**reply["result"]) if "result" in reply else reply["output"]
 
     def _reply(self, reply: Json) -> Json:
-        """Record what a child process's reply says that the code used, and return the reply.
+        """Record the dependencies that a child process lists in its reply, and return the reply.
 
-        The user's own files are recorded by name. Of a started process, or a connection to anything but a model's
-        vendor, only the fact is noted. Raise a CallError if the reply reports an error.
+        Each of the user's own files that the function used is recorded by name. If the function started a process, or
+        connected to a host other than a model vendor's, the code is marked as having a dependency that cannot be seen.
+        Raise a CallError if the reply reports an error.
         """
         for kind, subject in reply["used"]:
             with self._lock:

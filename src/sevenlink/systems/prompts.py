@@ -177,10 +177,10 @@ class Prompt:
         return any(variable in each for each in self.used.values())
 
     def is_example(self, at: int) -> bool:
-        """Return whether the message at this index belongs to a few-shot example.
+        """Return whether the message at index `at` of the request belongs to a few-shot example.
 
-        `at` counts all messages of the request, the system message included. A message belongs to an example if it is
-        an assistant's or a tool's message, or a user's message that comes before such a message.
+        Every assistant message and tool message does. A user message does if one of those comes after it. For example,
+        with the roles [system, user, assistant, user], the result is true for the indexes 1 and 2.
         """
         roles = [message["role"] for message, _ in self._templates[at:]]
         return bool({"assistant", "tool"} & {*roles}) and roles[0] not in ("system", "developer")

@@ -106,7 +106,7 @@ class RagSystem(Kind):
 class GoldContext(RagSystem):
     """A `rag` system that skips retrieval, and runs its generator on the passages known to be right for each case.
 
-    Those passages are given to each call in the place of a recorded output.
+    The passages arrive as JSON in the third value of each `Slot`, which otherwise holds a recorded output.
     """
 
     def call_stages(self, slots: Slots, resolve: Resolve) -> Answers:

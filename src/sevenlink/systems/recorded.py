@@ -13,9 +13,10 @@ USUAL_COLUMNS = {name: name for name in ("output", "messages", "latency_ms", *US
 
 
 class RecordedSystem(Kind):
-    """A system whose outputs are already in the dataset. Each setting is a path in a row.
+    """A system whose outputs are already in the dataset. Each setting names a column, or a path within a row.
 
-    If none is given, the columns with the settings' names are read, and `output` for `field`.
+    If no setting is given, the output is read from the column `output`. Every other value is then read from the column
+    with the setting's name, such as `messages` or `cost`.
     """
 
     field: str | None = None
@@ -50,9 +51,10 @@ class RecordedSystem(Kind):
         return f"recorded outputs have no {absent[0].removesuffix('_ms')} unless recorded.{absent[0]} names its column"
 
     def replay(self, recorded: str) -> Answer:
-        """Return the answer that the dataset records for one case and replicate, given as JSON or "" in `recorded`.
+        """Return the answer that the dataset records for one case and replicate.
 
-        Raise a CallError if the row has no output, records an error, or holds invalid or oversized values.
+        `recorded` is the JSON of the values in the dataset's row, or "" if the row has none. Raise a CallError if the
+        row has no output, records an error, or holds invalid or oversized values.
         """
         if isinstance(self.recorded_field, str):
             if not recorded:

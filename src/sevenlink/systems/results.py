@@ -32,10 +32,15 @@ _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})")  # 1,234 could be eit
 def answer_of(returned: Any, latency_ms: Any = None, *, is_turn: bool = False, is_checked: bool = False) -> Answer:
     """Convert a system's return value, a plain output or a `Result`, into the `Answer` to cache.
 
-    If a `Result` has no output, the last reply in its messages is the output. `latency_ms` is a latency that was
-    recorded elsewhere, and is kept only for a `Result`. With `is_turn`, for a turn of a conversation, an empty list of
-    messages is kept, because it says that the turn called no tool. `is_checked` says that the messages are parsed JSON
-    within the size limit. Raise a CallError if the output, transcript or usage is invalid.
+    If a `Result` has no output, the last reply in its messages is the output. Raise a CallError if the output,
+    transcript or usage is invalid.
+
+    The other arguments matter only for a `Result`:
+
+    - `latency_ms` is a latency that was measured elsewhere, such as one in the dataset.
+    - `is_turn` says that this is one turn of a conversation. An empty list of messages is then kept, because it shows
+      that the turn called no tool.
+    - `is_checked` says that the messages are already parsed JSON within the size limit.
     """
     if not isinstance(returned, Result):
         return Answer(output(returned))
@@ -140,11 +145,11 @@ def with_seen_calls(answer: Answer) -> Answer:
 
 
 def with_gap(row: Row, gap: str) -> Row:
-    """Return a call's row, corrected for the fact that some of its model calls may not have been seen.
+    """Return a call's row, adjusted because Sevenlink may have missed some of the call's requests to models.
 
-    Only what `with_seen_calls` filled in is changed, not what the system reported itself. Such token counts become
-    None. Such a transcript is marked as incomplete, with the text `gap` as the reason, and its count of tool calls
-    becomes None.
+    Token counts that `with_seen_calls` filled in become None. A transcript that it filled in is marked as incomplete,
+    with the text `gap` as the reason, and the count of tool calls becomes None. Values that the system reported itself
+    are not changed.
     """
     seen, details = ModelCalls.unpacked(row.model_calls), Details.unpacked(row.details)
     if seen.gave_usage:

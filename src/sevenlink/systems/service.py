@@ -87,11 +87,13 @@ def filled(template: Any, variables: dict[str, Any]) -> Any:
 
 
 def leading_url(template: str, config: dict[str, Any]) -> tuple[str, str]:
-    """Split a URL template such as `{{ config.url }}/ask` into the value of its leading placeholder and the rest.
+    """Split a URL template into the value of the placeholder at its start, and the rest of the template.
 
-    This lets the scheme and host be set from outside the suite. The first part is "" unless the template starts with a
-    placeholder that is followed by `/`, `?` or nothing. Raise a ConfigError if the value holds a credential, or has a
-    query that the rest would follow.
+    For example, `{{ config.url }}/ask` gives the configured URL and "/ask". So the host can be set from outside the
+    suite. The placeholder must be followed by `/`, `?` or nothing. Any other template gives ("", template).
+
+    Raise a ConfigError if the value holds a credential. Raise one too if the value has a query or a fragment and the
+    template goes on after the placeholder.
     """
     found = PLACEHOLDER.match(template)
     if not found or template[found.end() : found.end() + 1] not in ("", "/", "?"):

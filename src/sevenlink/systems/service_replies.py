@@ -61,12 +61,16 @@ def _ending(event: Event) -> Any:
 def whole_stream(
     reply: "Reply", text_path: str | None, end: str | None, accepted: Collection[str], address: str
 ) -> tuple[list[Event], ModelReply | None]:
-    """Parse a streamed reply, and return its events and the model's reply that they make up.
+    """Check that a streamed reply is complete. Return its events, and the `ModelReply` assembled from them.
 
-    The model's reply is None unless the events are in a provider's known format. An event that is only the end marker
+    The `ModelReply` is None unless the events are in a provider's known format. An event that holds only the end marker
     is left out. Raise a CallError if the stream reports an error, is empty, broke off before its end, or was cut off by
-    the token limit. `text_path` is where an event has its text, `end` is the declared end marker or "close" if none is
-    needed, and `accepted` lists further finish reasons of a whole reply. `address` is the URL for error messages.
+    the token limit.
+
+    - `text_path` is the path of the text within an event.
+    - `end` is the end marker that the suite declares. The value "close" means that no marker is needed.
+    - `accepted` lists finish reasons that count as complete, besides the usual ones.
+    - `address` is the URL to show in error messages.
     """
     events = list(_without_errors(reply, address))
     if not events:
@@ -108,9 +112,10 @@ def _without_errors(reply: "Reply", address: str) -> Iterator[Event]:
 
 
 def _has_ended(events: list[Event], text_path: str | None, end: str | None) -> bool:
-    """Return whether a stream has an end event after its last piece of text. An earlier one only ends a step.
+    """Return whether a stream has an end event with no more text after it.
 
-    `text_path` is where an event has its text, and `end` is the end marker that the suite declares, if any.
+    An end event that is followed by text ends only one step of an agent's reply. `text_path` is the path of the text
+    within an event. `end` is the end marker that the suite declares, if any.
     """
     for event in reversed(events):
         if is_end(event, end):
@@ -273,9 +278,12 @@ def _names(transcript: Transcript) -> set[str]:
 def _joined_text(reply: "Reply", stream: Stream, events: list[Event], has_messages: bool) -> str | None:
     """Return the joined text of the events that the suite's `stream` settings select, or None if they have no text.
 
-    Raise a CallError if `text_path` is set and an event is broken JSON. Without `text_path`, several JSON objects are
-    an error too, unless `has_messages` says that a transcript can supply the output, in which case None is returned.
-    `reply` serves only for error messages.
+    With `text_path`, raise a CallError if an event is broken JSON.
+
+    Without `text_path`, whole events are joined, which makes no sense if several are JSON objects. In that case, return
+    None if `has_messages` says that a transcript can supply the output. Otherwise raise a CallError.
+
+    `reply` is used only for error messages.
     """
     chosen = list(filter(stream.picks, events))
     if stream.text_path:

@@ -90,11 +90,12 @@ def _first_spans(database: sqlite3.Connection, trace_id: str) -> tuple[list[Span
 
 
 def _chosen(name: str, traces: list[Any], earliest: float, sample: int | None, seed: int) -> list[Any]:
-    """Return the traces that began at or after `earliest`, or a seeded random sample of them, sorted by start.
+    """Return the traces that began at or after `earliest`, sorted by start. Traces with no start time are kept too.
 
-    `sample` is the most traces to keep of those, or None for all. Each trace is a pair of its start in seconds and its
-    id, so how a trace ended cannot affect the choice. A trace without a time is never too old. Raise ConfigError,
-    citing `name`, if no trace is left.
+    Each trace is a pair: its start in seconds, and its id. If `sample` is set, at most that many traces are kept. The
+    choice depends only on `seed` and the ids, so it cannot favour traces that went well.
+
+    Raise ConfigError if no trace is left. `name` names the files in that error.
     """
     if not traces:
         raise ConfigError("empty_dataset", f"{name} holds no span")

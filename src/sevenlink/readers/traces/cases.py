@@ -87,11 +87,12 @@ def _limit_passed(tree: Tree, size: int) -> str | None:
 
 
 def _fault(tree: Tree, output: Any) -> tuple[str, str] | None:
-    """Return two texts that say why the trace has no usable result, or None if it has one.
+    """Return why the trace has no usable result, as (the case's error, a phrase for the warning), or else None.
 
-    The causes are that it ended in an error, has no span in a known convention, or has no `output`. The first text is
-    the case's error, and the second goes in the warning that counts such traces. Only an error in a root span, the two
-    outermost agent spans or the last model call counts, since the agent has recovered from any other.
+    A trace has no usable result if it ended in an error, has no span in a known convention, or has no `output`.
+
+    A trace ended in an error if one of these failed: a root span, one of the two outermost agent spans, or the last
+    model call. An error in any other span is ignored, because the agent recovered from it.
     """
     roots = [span for span in tree.tops if span.parent is None or len(tree.tops) == 1]
     last = tree.model_calls[-1:]
@@ -133,10 +134,12 @@ def _input(tree: Tree) -> Any:
 def _output(tree: Tree, messages: Transcript | None) -> Any:
     """Return the answer that the trace's agent recorded, or else the text of the last model call's reply.
 
-    If the agent recorded an object that has the reply's text as one of its values, as a chain's state does, that text
-    alone is returned. If the reply ends in tool calls, the result is {"tool_calls": [...]}. It is None if no answer was
-    recorded or the agent had not finished. `messages`, the transcript, stands in for the reply if the trace has no
-    model calls.
+    An agent may record its whole state, such as {"question": ..., "answer": ...}. If one of the values in that object
+    is the text of the last reply, only that text is returned.
+
+    If the last reply ends in tool calls, the result is {"tool_calls": [...]}. Return None if no answer was recorded, or
+    if the agent had not finished. If the trace has no model calls, the last reply is read from `messages`, the trace's
+    transcript.
     """
     last = tree.recorded(tree.model_calls[-1], tree.reply) if tree.model_calls else messages
     for span in tree.agents:

@@ -103,10 +103,13 @@ def _read_reply(given: Any) -> Transcript | None:
 
 
 def _with_calls_of(other: Transcript, found: Transcript) -> Transcript:
-    """Merge two copies of one reply so that no tool call is lost.
+    """Merge `found` and `other`, two recorded copies of one reply, so that no tool call is lost.
 
-    Return `other` if it has all the calls of `found` and more. Otherwise return `found`, preceded by the calls of tools
-    that only `other` names. If either copy is marked as unfit for tool evaluators, so is the result.
+    If `other` has all the calls of `found` and more, return `other`. Otherwise return `found`, with these put before
+    it:
+
+    - The markers that make `other` unfit for tool evaluators, unless `found` has such a marker already.
+    - The calls in `other` to tools that `found` never calls.
     """
     names, others = Counter(names_called(found)), Counter(names_called(other))
     doubts = [each for each in found if "unfit" in each]

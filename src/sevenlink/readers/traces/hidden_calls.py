@@ -40,10 +40,15 @@ def cross_checked(tree: Tree, transcript: Transcript) -> Transcript:
 def _sign_of_a_call(tree: Tree, transcript: Transcript, offers: Offers) -> str | None:
     """Return a reason to think that the transcript lacks a tool call, or None if the trace gives no such reason.
 
-    A span may mention a call that the transcript does not show, or be a tool's run in an unknown form. Or a model call
-    may have used tools that its tracer does not record: `offers`, the tools offered by span id, has one that the
-    provider runs, or the tracer is known to hide such tools. The attribute `sevenlink.untraced_tools=none` rules out
-    only that last reason.
+    There are four reasons:
+
+    - A span mentions a tool call that the transcript does not show.
+    - A span looks like a tool's run, but is in an unknown form.
+    - A model was offered a tool that the provider runs, and its span would not show a call of that tool.
+    - A model call comes from a tracer that is known to omit the tools that a provider or its SDK runs. This reason is
+      ignored if the trace has the attribute `sevenlink.untraced_tools=none`.
+
+    `offers` maps a span's id to the tools that were offered in that span.
     """
     shown = set(names_called(transcript))
     for span in tree.spans:
@@ -84,9 +89,10 @@ def _is_an_unread_tool_span(tree: Tree, span: Span) -> bool:
 
 
 def _is_among(name: str, shown: set[str]) -> bool:
-    """Return whether the tool `name`, or its standard name if a provider runs it, is among the `shown` tool names.
+    """Return whether the tool `name` is in `shown`, the names of the tools that the transcript calls.
 
-    pydantic-ai names an MCP call after its server, so such a name counts as shown if any call is.
+    A tool that a provider runs also matches by its standard name, so "google_search" matches "web_search". pydantic-ai
+    names an MCP call "mcp_server:...", which does not tell the tool. Such a name matches any tool in `shown`.
     """
     return name in shown or hosted_name(name) in shown or (name.startswith("mcp_server:") and bool(shown))
 

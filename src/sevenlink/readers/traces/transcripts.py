@@ -152,9 +152,11 @@ class _TranscriptBuilder:
     def add_prompt(self, prompt: Transcript) -> None:
         """Add what the transcript lacks from a model's prompt, which repeats the whole conversation so far.
 
-        The first prompt gives its system messages and the current turn. A later one gives its final user message if the
-        transcript ends in a finished reply, the tool calls with ids and the results that are not yet known, and any
-        marker that makes it unfit for tool evaluators.
+        From the trace's first prompt, add the system messages and the current turn. From a later prompt, add:
+
+        - Its last message, if that is the user's and the transcript ends in a reply that calls no tool.
+        - The tool calls that have an id and are not yet known, and the tool results that are not yet known.
+        - A marker, if the current turn has one, that makes the transcript unfit for tool evaluators.
         """
         if self._earlier is None:
             turn = max((at for at, each in enumerate(prompt) if each == self._request), default=last_turn(prompt))

@@ -81,9 +81,11 @@ class Tree:
         return len(self.spans) > limits.TRACE_DEPTH and max(map(len, self.ancestors.values())) > limits.TRACE_DEPTH
 
     def _wrappers(self, span: Span) -> list[Span]:
-        """Return a span's ancestors of the same kind, nearest first, stopping at one of another known kind.
+        """Return the ancestor spans that describe the same call as `span`, nearest first.
 
-        They describe the same call, as when a framework and its client library both trace it.
+        A call has several spans when, for example, a framework and its client library both trace it. The result holds
+        the ancestors of the same kind as `span`. Ancestors of no known kind are passed over, and the search stops at an
+        ancestor of a different kind.
         """
         found, kind = [], self.kinds[span.id]
         for outer in self.ancestors[span.id]:
@@ -138,11 +140,13 @@ class Tree:
         return len(self.ancestors[span.id])
 
     def total(self, keys: tuple[str, ...]) -> float | None:
-        """Return the trace's total of tokens or cost. `keys` names the attributes that may state a call's amount.
+        """Return the trace's total of tokens or cost. `keys` names the attributes that may state the amount.
 
-        It is the sum over the calls to models, each stated by its own span or by one that wraps it. If no call states
-        an amount, or a successful one other than an embedding states none, return the total that the agent's span
-        states. If that is absent too, return None, because an unknown amount is not zero.
+        The total is the sum over the model calls. A call's amount is read from its own span, or else from a span that
+        wraps it. A failed call or an embedding call may lack an amount.
+
+        If any other call lacks an amount, or no call has one, return the total that the agent's span states. If that is
+        absent too, return None, because an unknown amount is not zero.
         """
         amounts: dict[str, float] = {}  # by the span that states it
         own = {call.id: amount for call in self.calls if (amount := _amount(call, keys)) is not None}
