@@ -91,10 +91,10 @@ class Adviser:
                 yield Unmet(each, self._concern(each), {"focus": "person", "rule": each["rule"], "text": text})
 
     def _for_rule(self, rule: Rule) -> "Adviser":
-        """Return the adviser to use for a rule, which is normally this one.
+        """Return an `Adviser` that reads the same scores as the rule was decided on.
 
-        If the run repeated its cases in rounds but the rule was decided on only the first of them, return a new adviser
-        that reads only those rounds too.
+        Normally that is `self`. Under `scope: suite`, some rules are decided without the extra rounds (see
+        `Decider.for_rule`). Such a rule gets a new adviser, which also ignores the extra rounds.
         """
         decider = self.decider.for_rule(rule, self.decider.metrics[rule.metric]) if rule.metric else self.decider
         return self if decider is self.decider else Adviser(decider.scores)
@@ -102,9 +102,15 @@ class Adviser:
     def _concern(self, decision: Fields) -> tuple[bool, ...]:
         """Return a sort key that puts the most serious decision first.
 
-        Blocking decisions come first. Next come a FAIL, a regression whose estimate breaks the limit, a manual review,
-        a rule with over half of its cases missing, one that only missing cases leave undecided, any other estimate that
-        breaks the limit, and any other regression.
+        Decisions that block the release come before all others. Within each of those two sets, the order is:
+
+        - a FAIL;
+        - a regression (see `has_regressed`) whose estimate is on the wrong side of the rule's limit;
+        - a MANUAL_REVIEW;
+        - a rule with over half of its cases missing;
+        - a rule that is undecided only because of missing cases;
+        - any other estimate on the wrong side of the limit;
+        - any other regression.
         """
         state, has_regressed = decision["state"], self.has_regressed(decision)
         is_astray = decision["reason"] == "interval_too_wide" and _is_on_wrong_side(decision)
@@ -123,9 +129,15 @@ class Adviser:
     def has_regressed(self, decision: Fields) -> bool:
         """Return whether a rule is undecided and its metric is surely worse than in the baseline.
 
-        "Surely" means that the interval of the change lies wholly on the worse side of zero. For a rule that is not
-        itself a comparison, the change is computed here, over the whole suite. The result is False for such a rule if
-        it is on a slice, its judge is pairwise or corrected for, or the baseline had another evaluator.
+        "Surely" means that the interval of the change lies wholly on the worse side of zero.
+
+        The decision on a comparison rule already holds that interval. For a threshold or `max_failures` rule, the
+        interval is computed here, over the whole suite. Those two kinds of rule give False if:
+
+        - the decision is about a slice;
+        - the judge is pairwise;
+        - the decision's interval was adjusted for the judge's errors; or
+        - the baseline was scored by a different evaluator.
         """
         if decision["state"] != State.INSUFFICIENT_EVIDENCE or "baseline" not in self.scores.records:
             return False
@@ -218,10 +230,11 @@ class Adviser:
         return focus, text
 
     def _advice_from_baseline(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str] | None:
-        """Return the focus and text of the next step if the baseline explains the decision, and otherwise None.
+        """Return the focus and text of the next step in three situations that involve the baseline, and else None.
 
-        The baseline explains it if small losses added up over several baselines, if the rule fails although the code is
-        unchanged, or if a comparison is undecided because edited cases that do not pass have no baseline score.
+        - The rule fails against the anchor, the first run in the chain of baselines. Small losses have added up.
+        - The rule fails, although the system's code and settings are the same as the baseline's.
+        - A comparison is undecided, because some edited cases do not pass and have no baseline score.
         """
         baseline, name = self.scores.spec.baseline, name_of(decision)
         if baseline is None:
@@ -328,7 +341,11 @@ class Adviser:
         )
 
     def _note_on_noise(self, rule: Rule, metric: Metric, cases: Any) -> str:
-        """Return advice on reusing a model's replies if cases got worse although the code is the baseline's, or ""."""
+        """Return sentences that suggest replaying a model's replies, if noise may explain a comparison, or else "".
+
+        Noise is suspected if some cases got worse, although neither the code nor the model changed since the baseline.
+        A run with `scope: suite` never gets this advice.
+        """
         baseline = self.scores.spec.baseline
         if not (rule.kind and baseline and baseline.is_same_code) or baseline.changed_model or self.scores.spec.rounds:
             return ""
@@ -339,10 +356,15 @@ class Adviser:
         return rounds_to_pass(metric, *sides, decision, self.scores.spec.whole_alpha)
 
     def _offer_of_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> str:
-        """Return a sentence that suggests `scope: suite`, with the number of calls that would then pass the rule.
+        """Return a sentence that suggests `scope: suite`, and says how many calls the rule would then need to pass.
 
-        That setting repeats the suite's cases in rounds, and decides only about those cases. The result is "" if it is
-        set already, does not apply to the rule's metric or judge, or would not pass the rule.
+        With that setting, a run calls the suite's cases again and again, in rounds. Its decision is then about those
+        cases only, and not about future traffic. The result is "" if:
+
+        - the policy already has `scope: suite`;
+        - this kind of metric cannot use rounds;
+        - the scores come from a judge that must be validated; or
+        - no practical number of rounds would make the rule pass.
         """
         policy = self.scores.spec.policy
         is_judged = metric.source in self.decider.judges and policy.require_validated_judges
@@ -359,11 +381,16 @@ class Adviser:
         )
 
     def _more_rounds(self, rule: Rule, metric: Metric, cases: Any, decision: Fields) -> tuple[str, str] | None:
-        """Return the focus and text of the next step for a rule that is undecided after repeated rounds of calls.
+        """Return the focus and text of the next step for a rule that is still undecided under `scope: suite`.
 
-        The step is to run more rounds, to get a baseline with more, to improve the system, or to replace a minimum of 1
-        by `max_failures`. The result is None if there were enough rounds and some cases are missing, since those are
-        then what keeps the rule undecided.
+        The advice is one of these:
+
+        - Run more rounds.
+        - Compare with a baseline that has more rounds.
+        - Look at the change, because no number of rounds would make the rule pass.
+        - Use `max_failures` in place of a minimum that demands a perfect score.
+
+        The result is None if the run had enough rounds but some cases are missing. More rounds would not help then.
         """
         spec, name = self.scores.spec, name_of(decision)
         assert spec.rounds

@@ -42,10 +42,14 @@ def baseline_record(baseline: Scores, sources: set[str]) -> Record:
 class Pairs:
     """Pairs the candidate's cases with the baseline's.
 
-    Two cases pair if they have the same id, input and expected value. A case that was edited since the baseline counts
-    as an added case if it passes. Otherwise it counts as a pair whose baseline score is missing, so that an edit cannot
-    hide a loss. `record` names the record to pair with, which is "baseline" or "anchor". Under the first version of
-    pairing (`Baseline.pairing`), edited cases are simply unpaired.
+    Two cases pair if they have the same id, input and expected value. A case is "edited" if its input or expected value
+    changed since the baseline. An edited case that passes is treated like a newly added case. An edited case that does
+    not pass stays in the comparison, with a missing baseline score. So editing a case cannot hide a loss.
+
+    Older runs have `Baseline.pairing` 1, which leaves every edited case out of the comparison.
+
+    `record` names the record that holds the other run's scores. It is "baseline", or "anchor" for the first run in the
+    chain of baselines.
     """
 
     def __init__(self, scores: Scores, record: str = "baseline") -> None:
@@ -77,9 +81,12 @@ class Pairs:
     def edited_and_failing(self, source: str) -> Indexes:
         """Return the indexes of the cases that were edited since the baseline and do not pass the criterion `source`.
 
-        If ids are derived from inputs, editing a case changes its id, so the case looks like one removed and one added.
-        Added cases that do not pass then count as edited too, up to the number of removed cases. The result is empty if
-        `source` is a usage figure, and under the first version of pairing (`Baseline.pairing`).
+        If ids are derived from inputs, editing an input also changes the id. The edit then looks like one removed case
+        and one added case. So added cases that do not pass count as edited too, but no more of them than there are
+        removed cases.
+
+        The result is empty if `source` is a usage figure, such as latency. It is also empty for older runs, whose
+        `Baseline.pairing` is 1.
         """
         spec, counts = self.scores.spec, self._matching[1]
         is_edited = counts["changed"] or (counts["removed"] and spec.baseline and spec.baseline.has_ids_from_inputs)
@@ -117,11 +124,13 @@ class Pairs:
         return series_for(metric, ours.take(chosen)), series_for(metric, theirs.take(rows[chosen])), chosen
 
     def with_lost_cases(self, metric: Metric, cases: Any) -> tuple[Series, Series] | None:
-        """Return the candidate's and the baseline's paired scores, followed by the cases that only the baseline has.
+        """Return the candidate's and the baseline's paired scores, each with extra rows for the lost cases.
 
-        Those cases count as missing for the candidate. All of them are added whatever `cases` selects, because their
-        slices are unknown. The result is None if the baseline did not measure the metric, or if the metric needs
-        classes or probabilities and not only scores.
+        A lost case is one that the baseline has and the candidate does not. Its candidate score is missing. `cases`
+        limits only the paired cases. Every lost case is included, because its slice is unknown.
+
+        The result is None if the baseline did not measure the metric. It is also None for a metric such as F1 or AUROC,
+        which needs predicted classes or probabilities.
         """
         sides = self.sides(metric, cases)
         if sides is None or metric.type in DERIVED_KINDS:
@@ -137,9 +146,10 @@ class Pairs:
         return _joined(sides[0], series_for(metric, ours)), _joined(sides[1], series_for(metric, theirs))
 
     def unpaired(self, metric: Metric, cases: Any) -> tuple[int, int]:
-        """Count the eligible cases among `cases` twice: those with no eligible match in the baseline, and all of them.
+        """Return two counts: the eligible cases that have no partner in the baseline, and all eligible cases.
 
-        A case is eligible if the metric applies to it.
+        Only the cases in `cases` are counted. A case is eligible if the metric applies to it. Its partner must be
+        eligible too. For example, (3, 50) means that 3 of 50 eligible cases cannot be compared.
         """
         eligible, sides = int(self.scores.series(metric.source).eligible[cases].sum()), self.sides(metric, cases)
         return eligible - (int((sides[0].eligible & sides[1].eligible).sum()) if sides else 0), eligible
@@ -242,10 +252,13 @@ def comparisons(scores: Scores) -> list[Fields]:
 def case_changes(scores: Scores) -> Iterator[Fields]:
     """Yield the rows of the case_changes record: the cases that broke, were fixed or are flaky since the baseline.
 
-    A case is flaky if it both passes and fails in each run, and its share of passes moved by under two thirds. Any
-    other case broke or was fixed if that share fell or rose by at least a quarter. Pairwise judges are left out. Within
-    each of the three lists, the largest change comes first. A round in which a case was missing counts neither among
-    its passes nor among its rounds.
+    Each case has a pass rate in each run: its passes divided by its calls that got a score.
+
+    - "flaky": the case has both passes and failures in each run, and its pass rate moved by less than 2/3.
+    - "broke": the case is not flaky, and its pass rate fell by at least 1/4.
+    - "fixed": the case is not flaky, and its pass rate rose by at least 1/4.
+
+    Within each kind, the largest change comes first. Criteria of pairwise judges are left out.
     """
     pairs, metrics = Pairs(scores), scores.spec.all_metrics()
     for criterion in scores.spec.criteria:

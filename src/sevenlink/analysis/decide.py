@@ -83,21 +83,21 @@ class Decider:
         return Decider(self.scores.about_traffic)
 
     def for_rule(self, rule: Rule, metric: Metric) -> "Decider":
-        """Return the `Decider` whose scores a rule is to be decided on.
+        """Return the `Decider` that has the right scores for this rule. Normally that is `self`.
 
-        That is this one, unless the run repeated its cases in rounds and the rule's metric or judge does not allow for
-        that. Then it is a decider that reads only the first rounds, as under `scope: traffic`. A rule with
-        `max_failures` always gets this one, because a failure in any round counts.
+        Under `scope: suite`, a run may add extra rounds of calls. Some kinds of metric cannot use those rounds, and
+        neither can some rules on a judge. Such a rule gets a decider that reads only the suite's usual replicates, as
+        under `scope: traffic`. A rule with `max_failures` always gets `self`, because a failure in any round counts.
         """
         if not isinstance(self.judging, JudgingInRounds) or rule.max_failures is not None:
             return self
         return self if metric.form.in_rounds and self.judging.may_decide(rule, metric) else self._about_traffic
 
     def sides(self, rule: Rule, metric: Metric, cases: Any) -> tuple[Series, Series | None]:
-        """Return the candidate's and the baseline's scores on a rule's `cases`, which are cut to those that pair.
+        """Return the candidate's scores and the baseline's scores for a rule's `cases`.
 
-        If the rule is no comparison, or the baseline lacks the metric, return the candidate's scores on all of `cases`,
-        and None.
+        For a comparison rule, both hold only the cases that pair with a case of the baseline. For any other rule, the
+        first holds all of `cases` and the second is None. The same goes if the baseline did not measure the metric.
         """
         paired = self.pairs.sides(metric, cases) if rule.kind else None
         return paired[:2] if paired else (series_for(metric, self.scores.series(metric.source).take(cases)), None)
@@ -145,9 +145,10 @@ class Decider:
             yield label, fields
 
     def _with_review_and_limits(self, rule: Rule, fields: Fields) -> Fields:
-        """Return the decision `fields`, turned into MANUAL_REVIEW if the rule has `requires_manual_review`.
+        """Apply the rule's `requires_manual_review` and `where` to the decision `fields`, in place, and return them.
 
-        In any case, each `where` that limits the rule's cases is named in the message. `fields` is changed in place.
+        With `requires_manual_review`, the state becomes MANUAL_REVIEW. Each `where` of the rule or its evaluator adds
+        "Only for cases where ..." to the message.
         """
         if rule.requires_manual_review:
             fields |= _verdict(State.MANUAL_REVIEW, "review_required", "The rule asks for a person.")
@@ -158,10 +159,13 @@ class Decider:
         return fields
 
     def _without_added_slices(self, rule: Rule, parts: Any) -> Any:
-        """Return `parts`, a rule's slices or classes by label, less those in which no case pairs with the baseline's.
+        """Return `parts` without the slices or classes that are new since the baseline.
 
-        Only a comparison with `each` loses any. All are returned if none would be left, after an early stop, and under
-        the first version of pairing (`Baseline.pairing`).
+        `parts` maps the label of each slice or class to its metric and cases. A part is new if it has cases, but none
+        of them pairs with a case of the baseline. Only a comparison rule with `each` drops such parts.
+
+        Nothing is dropped if every part is new, or if only some of the cases have run (an interim analysis). Nothing is
+        dropped for older runs either, whose `Baseline.pairing` is 1.
         """
         if not (rule.kind and rule.each and self.spec.baseline and self.pairs.allows_added) or self.spec.early_analysis:
             return parts
@@ -197,12 +201,16 @@ class Decider:
     def _harm(
         self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields, *, is_doubted: bool
     ) -> str | None:
-        """Return the reason code for blocking a rule that did not pass but whose state the policy allows, or None.
+        """Return a reason code if a decision must block although the policy lets its state through, or else None.
 
-        It blocks if a comparison is surely worse than its baseline, if a doubt sent it to manual review (`is_doubted`),
-        or if the values of its missing cases could decide it. `fields` is the decision, and `fan_out` the number of
-        slices or classes that the rule decides on. A policy with an empty `block_on` asks only for a report, so the
-        result is then None.
+        A PASS never gets a code. For another state, the code is the first of these that applies:
+
+        - WORSE_THAN_BASELINE: the whole interval shows the candidate to be worse than the baseline.
+        - DOUBT: the rule went to manual review because it may not test what was meant (`is_doubted`).
+        - MISSING_CASES: the rule is undecided, and scores for the missing cases could settle it or show a regression.
+
+        `fields` is the decision. `fan_out` is the number of slices or classes that the rule decides on. The result is
+        always None if `block_on` is empty, because such a policy asks only for a report.
         """
         if fields["state"] in (State.PASS, *self.policy.blocking) or self.policy.block_on == ():
             return None
@@ -305,11 +313,14 @@ class Decider:
         return Decider(self.scores.with_drawn_labels())
 
     def _undrawn(self, rule: Rule, metric: Metric, cases: Any, fan_out: int, fields: Fields) -> Fields:
-        """Return MANUAL_REVIEW fields if a decision depends on labels that were not randomly sampled, or else {}.
+        """Return MANUAL_REVIEW fields if a decision depends on labels of hand-picked outputs, or else {}.
 
-        Hand-picked outputs may be the easy ones, which makes the judge look better than it is. So a rule that would not
-        block is decided again without their labels, and must pass or keep its state. A rule with `as_written` is
-        exempt. `fields` is the decision, and `fan_out` the number of slices or classes that the rule decides on.
+        An output is hand-picked if no random sample drew it. Such outputs may be the easy ones, which makes the judge
+        look better than it is. So a rule that would not block is decided a second time, without those labels. It goes
+        to review unless the second decision is a PASS or has the same state as the first. A rule with `as_written` is
+        exempt.
+
+        `fields` is the first decision. `fan_out` is the number of slices or classes that the rule decides on.
         """
         chosen = self.judging.undrawn(rule, metric, fields) if self._would_not_block(fields) else 0
         if not chosen or rule.as_written:
@@ -324,10 +335,10 @@ class Decider:
         return _verdict(State.MANUAL_REVIEW, "labels_not_drawn", message)
 
     def _lost_cases(self, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> Fields:
-        """Return MANUAL_REVIEW fields if a comparison would not block, but cases that it lacks could decide it.
+        """Return MANUAL_REVIEW fields if cases that only the baseline has could change a comparison, or else {}.
 
-        Those are cases that only the baseline has, and they are checked only if the candidate is a file or a stored
-        run. `fields` is the decision. Otherwise the result is an empty dict.
+        `fields` is the decision. It is checked only if it would not block the release. `doubt_about_lost_cases` makes
+        the check.
         """
         if not (fields.get("removed") and self._would_not_block(fields)):
             return {}
@@ -395,9 +406,12 @@ class Decider:
 def at_early_stop(scores: Scores, rule: Rule, reached: Any, whole: Any, fields: Fields) -> Fields:
     """Return the decision `fields`, adjusted for the cases that the run skipped by stopping early.
 
-    `whole` indexes all of the rule's cases, and `reached` those that were run. The skipped ones are added to the total,
-    and to the upper bound of a count of failures. The decision becomes INSUFFICIENT_EVIDENCE with the reason
-    `stopped_early` if more cases could have settled it, or if it is a PASS of a rule that needs all of its cases.
+    `whole` indexes all of the rule's cases, and `reached` indexes those that were run. Unless the rule is a comparison,
+    its `total` includes the skipped cases. If the rule counts failures, each skipped case raises the upper bound by
+    one, since it might have failed.
+
+    Two kinds of decision become INSUFFICIENT_EVIDENCE with the reason `stopped_early`. One is an undecided rule that
+    more cases could have settled. The other is a PASS of a rule that needs all of its cases (see `_needs_all`).
     """
     total, state = number_of(scores.whole, whole), fields["state"]
     skipped = total - number_of(scores, reached)

@@ -41,10 +41,13 @@ def schedule(clusters: int) -> list[tuple[int, float]]:
 def interim_analyses(cases: Record, seed: int) -> list[InterimAnalysis]:
     """Return the points at which a run on these cases checks whether it can stop. The last one covers all cases.
 
-    The list is empty if the suite is too small to stop early. The cases are shuffled by the seed, and each analysis
-    covers a fixed number from the start, with all their replicates, whichever calls are cached or finish first. The
-    analyses share alpha, so the chance that a bound errs at any of them is at most alpha. Whether a judge is validated
-    is decided once, at the whole alpha.
+    The list is empty if the suite is too small to stop early.
+
+    The seed puts the cases in a random order. Each analysis covers the first N cases of that order, with all their
+    replicates. N is fixed in advance, so it does not matter which calls are cached or finish first.
+
+    Alpha is divided among the analyses. So the chance that a bound is wrong at any of them is at most alpha. The
+    validation of a judge is decided only once, and uses the undivided alpha.
     """
     places = position(seed).of(cases).to_pylist()
     sizes = [0] * (max(places) + 1)
@@ -75,9 +78,12 @@ def is_surely_blocked(policy: Policy, decisions: list[dict[str, Any]]) -> bool:
 def needs_another_round(spec: Spec, decisions: list[dict[str, Any]], *, baseline_follows: bool) -> bool:
     """Return whether a run with `scope: suite` should call every case once more.
 
-    It should if some rule is undecided only because its interval is too wide, and no rule blocks for a reason that more
-    rounds cannot remove. A rule whose interval does not use the extra rounds does not count. A comparison counts only
-    if the baseline has a further round already, or will run one too (`baseline_follows`).
+    It should not if a rule blocks for a reason that more rounds cannot remove, such as a FAIL. Otherwise it should if
+    another round could help at least one rule. That takes all of these:
+
+    - The rule is undecided only because its interval is too wide.
+    - The rule's interval uses the extra rounds.
+    - For a comparison, the baseline already has the next round, or will run it too (`baseline_follows`).
     """
     assert spec.rounds
     baseline_has_more = baseline_follows or bool(spec.baseline and (spec.baseline.rounds or 0) > spec.rounds.made)

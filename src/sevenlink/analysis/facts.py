@@ -79,10 +79,11 @@ def class_name(criterion: Criterion) -> CaseAttribute:
 
 
 def class_token(criterion: Criterion) -> CaseAttribute:
-    """Return a `CaseAttribute` that gives each case's expected class as the token "predicted=CLASS".
+    """Return a `CaseAttribute` that gives each case's expected class as the text "predicted=CLASS".
 
-    An output that wrongly predicts this class has the same token as its reason code (see WRONG_TOKEN). A redacted copy
-    replaces equal tokens by equal stand-ins, so predictions can be matched with classes without any output's text.
+    A wrong prediction has a reason code of the same form (see WRONG_TOKEN). For example, a case of the class "spam"
+    gets "predicted=spam", and so does an output that wrongly says "spam". A redacted copy replaces both texts by the
+    same stand-in. So predictions can still be matched with classes when the outputs are withheld.
     """
     named = class_name(criterion)
 

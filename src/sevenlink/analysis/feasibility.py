@@ -1,7 +1,6 @@
-"""Works out whether a rule can pass at all, with the suite's cases and with the rounds that `scope: suite` repeats.
+"""Works out whether a rule can pass at all, given the number of cases and, under `scope: suite`, of rounds.
 
-`feasibility` does so before any call is made, and `is_kept_from_passing` and `rounds_to_pass` do so from the scores
-so far.
+`feasibility` answers before any call is made. `is_kept_from_passing` and `rounds_to_pass` use the scores so far.
 """
 
 import math
@@ -175,11 +174,14 @@ def _paired(ours: Series, theirs: Series | None) -> tuple[Series, Series | None]
 def is_kept_from_passing(
     metric: Metric, ours: Series, theirs: Series | None, fields: Fields, *, observed_pass: bool
 ) -> bool:
-    """Return whether missing cases alone, at their present rate, keep a rule from passing in any number of rounds.
+    """Return whether missing scores alone would keep a rule from passing, however many rounds were run.
 
-    `ours` and `theirs` are the candidate's and the baseline's scores, and `fields` the decision. Missing values are put
-    at their worst. The others are assumed to be perfect or, in a comparison, no worse than the baseline's. If they pass
-    the rule by themselves (`observed_pass`), they are assumed to stay at the estimate instead.
+    The share of missing scores is assumed to stay as it is, and each counts as the worst possible value. The observed
+    scores are assumed to be perfect or, in a comparison, no worse than the baseline's. For example, with 10% missing, a
+    pass rate can never be shown to reach 0.95.
+
+    `observed_pass` says that the observed scores alone pass the rule. They are then assumed to stay at the estimate.
+    `ours` holds the candidate's scores and `theirs` the baseline's. `fields` is the decision.
     """
     ours, theirs = _paired(ours, theirs)
     estimate, (floor, ceiling) = fields["estimate"] or 0.0, (end or 0.0 for end in ours.bounds)

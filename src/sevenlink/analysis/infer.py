@@ -26,9 +26,11 @@ def series_for(metric: Metric, series: Series) -> Series:
 def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | None = None) -> Fields:
     """Return a metric's estimate and interval, with the counts of total, eligible, observed and missing cases.
 
-    With a baseline, they are for the difference from it. If some cases are missing, the fields also hold the interval
-    of the observed cases alone, and if clusters have equal weight, the estimate by case. If no valid interval exists,
-    `refusal` (a reason code) and `note` take its place.
+    With `baseline`, the estimate and interval are for `series` minus `baseline`. Some fields are not always there:
+
+    - `observed_lower` and `observed_upper`, if cases are missing: the interval without those cases.
+    - `per_case`, if clusters have equal weight: the estimate when cases have equal weight instead.
+    - `refusal` (a reason code) and `note`, in place of the estimate and interval, if no valid interval exists.
     """
     interval = kind_of(metric).interval
     total, eligible = len(series.values), series.eligible & (baseline.eligible if baseline else True)
@@ -63,8 +65,12 @@ def estimate(metric: Metric, series: Series, alpha: float, baseline: Series | No
 def with_notes(spec: Spec, metric: Metric, fields: Fields) -> Fields:
     """Return a metric's fields with caveats added to `note`.
 
-    They say if the interval is approximate, is about traffic although the run has `scope: suite`, rests on a model
-    judge, or covers only the cases of a `where` filter.
+    There is one caveat for each of these that is true:
+
+    - The interval is approximate.
+    - The run has `scope: suite`, but this kind of metric cannot use the extra rounds.
+    - A model judge gave the scores.
+    - A `where` filter limits the cases.
     """
     if metric.form.is_approximate:
         fields = fields | {"note": " ".join(filter(None, ["The interval is approximate.", fields.get("note")]))}

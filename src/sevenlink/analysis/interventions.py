@@ -317,11 +317,14 @@ class Reverts(Trial):
         return arm(self._calls[CONTROL, ()]), arm(self._calls[SEARCH, self._searched[-1]])
 
     def _is_confirmed(self, put_back: PutBack) -> bool:
-        """Return whether a sign test on new calls confirms that undoing the changes `put_back` helps.
+        """Return whether fresh calls confirm that undoing the changes in `put_back` helps.
 
-        The test is one-sided, at 5%, and compares each call with a call of the unchanged system. A call that could not
-        be measured counts against the finding. The result is True if no such calls were made, as when no case recovered
-        in the control.
+        The calls come in pairs: one with the changes undone, and one with the system unchanged. The test on those pairs
+        is a one-sided sign test at 5%. A call that could not be measured is assumed to speak against the finding. A
+        pair of two such calls is ignored.
+
+        The result is True if no confirming calls were made. That happens when no case recovered in the unchanged rerun
+        (the control).
         """
         if (CHECK, put_back) not in self._calls:
             return True

@@ -39,9 +39,10 @@ class MetricKind:
         raise NotImplementedError
 
     def fewest_cases(self, alpha: float, *, has_maximum: bool) -> int | None:
-        """Return the fewest cases with which any rule could pass, or None if that depends on the rule's limit.
+        """Return how many cases this kind of metric needs to have a bound at all, or None if it has no such minimum.
 
-        `has_maximum` says whether the rule needs an upper bound on the metric, and not a lower one.
+        A quantile has such a minimum. For the other kinds, the number of cases needed depends on the rule's limit.
+        `has_maximum` is True if the rule needs an upper bound, and False if it needs a lower bound.
         """
         return None
 

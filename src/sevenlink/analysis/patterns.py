@@ -65,12 +65,14 @@ def overlap(one: Mask, other: Mask) -> float:
 def tested_groups(
     candidates: Sequence[Traits], bad: Mask, good: Mask, clusters: Indexes | None, alpha: float
 ) -> Iterator[Group]:
-    """Yield up to five groups of bad (failed or worsened) cases that share a trait significantly often.
+    """Yield up to five groups of bad (failed or worsened) cases, each defined by a trait that passes a test.
 
-    `candidates` holds the traits to try, and `clusters` each case's cluster. A trait must be more common among them
-    than among the `good` cases. The most significant one comes first, and its cases are removed before the next is
-    sought. The test is Fisher's exact test on one case per cluster, with Bonferroni's correction for the number of
-    traits. A trait that fewer than three tested cases have is not tried.
+    The trait must be significantly more common among the `bad` cases than among the `good` ones. `candidates` holds the
+    traits to try, and `clusters` gives each case's cluster. The most significant trait comes first. All cases with that
+    trait are then removed, and the search is repeated.
+
+    The test is Fisher's exact test on one case per cluster, with Bonferroni's correction for the number of traits. A
+    trait is tried only if at least three of the tested cases have it.
     """
     left, fisher = bad | good, Fisher(len(bad))
     kinds = np.repeat(np.arange(len(candidates)), [len(each.names) for each in candidates])
@@ -94,11 +96,11 @@ def tested_groups(
 
 
 def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Indexes]:
-    """Pick one of the `left` cases from each cluster for a test. Return a mask of those, and each case's stratum.
+    """Pick one case from each cluster for Fisher's test. Return a mask of the picked cases, and each case's stratum.
 
-    `left` marks the cases that are still in the search. One that is `bad` (failed or worsened) is picked if the cluster
-    has any. Large clusters have one more often, so a stratum holds clusters of similar size, which are compared only
-    with each other. Without clusters, all are picked.
+    Only the cases that `left` marks can be picked. If a cluster has a `bad` (failed or worsened) case among them, a bad
+    case is picked. A large cluster is more likely to contain a bad case. So clusters of similar size form a stratum,
+    and are compared only with each other. Without clusters, every case in `left` is picked.
     """
     if clusters is None:
         return left, np.zeros(len(left), np.int64)
@@ -115,10 +117,15 @@ def _units(left: Mask, bad: Mask, clusters: Indexes | None) -> tuple[Mask, Index
 def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_all: bool = False) -> Iterator[Group]:
     """Yield up to five groups of bad (failed or worsened) cases that share traits which are rare in good cases.
 
-    `candidates` holds the traits to try. No statistical test is made, no case is in two groups, and a group has at
-    least three cases and 5% of the bad ones. Larger groups come first. One word can join unlike failures by accident,
-    so a group also ranks higher if several traits select it, and if its word comes from the output. Traits that 90% of
-    the bad cases have would hide smaller groups, so they are skipped; with `of_all`, only they are used.
+    `candidates` holds the traits to try. No statistical test is made. No case is in two groups. A group has at least
+    three cases, and at least 5% of the bad cases.
+
+    Larger groups come first, but size is not all that counts, because unrelated failures can share one word by chance.
+    A group moves up if several traits pick out nearly the same cases. It also moves up if its trait comes from the
+    output.
+
+    A trait that at least 90% of the bad cases have would hide the smaller groups, so it is skipped. With `of_all`, only
+    such traits are used.
     """
     total = int(bad.sum())
     least, most = (_NEARLY_ALL, np.inf) if of_all else (_SMALLEST_SHARE, _NEARLY_ALL)
@@ -160,11 +167,16 @@ def described_groups(candidates: Sequence[Traits], bad: Mask, good: Mask, *, of_
 def _telling(
     candidates: Sequence[Traits], bad: Mask, good: Mask, fewest: float, limit: float
 ) -> Iterator[tuple[int, int, int]]:
-    """Yield each trait that is common among bad (failed or worsened) cases and at most half as common in good ones.
+    """Yield each trait that is common among bad (failed or worsened) cases and rare among good ones.
 
-    A tuple holds the number of bad cases with the trait, its index in `candidates`, and its code there. At least
-    `fewest` and under `limit` bad cases must have it, and at most half as many good ones. Passing cases often have no
-    reason from their evaluator, so a word from a reason must also be rare in their outputs.
+    Each tuple holds the number of bad cases with the trait, the index of its `Traits` in `candidates`, and its code in
+    that `Traits`.
+
+    "Common" means that at least `fewest` bad cases have the trait, but fewer than `limit`. "Rare" means that the good
+    cases have it at most half as often as the bad ones, both by count and by share.
+
+    Evaluators often give no reason for a pass, so any word in a reason would look rare among good cases. Such a word
+    must therefore also be rare in the good cases' outputs.
     """
     total, rest = int(bad.sum()), int(good.sum())
     in_good = [each.counts(good) for each in candidates]
@@ -182,7 +194,8 @@ def _telling(
 class Split(NamedTuple):
     """Divides one criterion's cases into `bad` ones, which failed or got worse, and `good` ones, which did not.
 
-    A case is in neither set if it was not measured or, in a comparison, if it could not have got worse.
+    A case counts as good only if all of its scores are there. In a comparison, a good case must also have had room to
+    get worse: its baseline scores are all there, and are not all the worst possible. So some cases are in neither set.
     """
 
     criterion: Criterion

@@ -28,9 +28,10 @@ class RankedSystem(NamedTuple):
 def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:
     """Return the metric to rank by, or raise ConfigError if a system lacks it or it cannot be ranked.
 
-    `specs` has one spec for each system. Without `metric_id`, the choice is among the metrics that all systems have:
-    the first that a rule of the first system names and that is not of a usage figure, or else the first criterion. A
-    metric that cannot be ranked, such as a class's precision, is then replaced by its criterion's mean.
+    `specs` has one spec for each system. Without `metric_id`, a default is chosen among the metrics that all systems
+    have. The metrics that the first system's rules name are tried first, in order, and then the others. A usage figure,
+    such as latency, is chosen only if there is nothing else. If the default cannot be ranked, as a class's precision
+    cannot, the mean of its criterion is used.
     """
     known = [spec.all_metrics() for spec in specs]
     shared = {name: each for name, each in known[0].items() if all(name in other for other in known)}
@@ -136,12 +137,14 @@ def _on_the_same_cases(systems: Sequence[RankedSystem], metric: Metric, notes: l
 def _true_classes(
     own: Sequence[Series], positions: Sequence[Indexes], wanted: NDArray[np.bool_], groups: Indexes | None
 ) -> Predictions | None:
-    """Return `Predictions` with the true class of each case in the list of all systems' cases, and no predicted ones.
+    """Return `Predictions` that hold only each case's true class, or None if no system has a classification.
 
-    The result is None if no system's criterion is a classification. `own` holds each system's scores, and `positions`
-    the index of each of its cases in the list. Every case in the list gets a row. `groups` (each case's cluster) and
-    `wanted` (whether it is ranked on) serve only to count the size of each cluster. No predicted classes are needed,
-    because every metric that can be ranked uses only the scores and the true classes.
+    The result has a row for each case in the combined list of all systems' cases. It needs no predicted classes,
+    because a metric that can be ranked uses only scores and true classes.
+
+    `own` holds each system's scores. `positions` says where each system's cases are in the combined list. `wanted`
+    marks the cases that the ranking uses, and `groups` gives each case's cluster. Those two are used to count the
+    wanted cases in each cluster.
     """
     found = [(series.predictions, at) for series, at in zip(own, positions) if series.predictions]
     if not found:

@@ -56,11 +56,13 @@ def refusal_to_decide(
 
 
 def _refusal_to_compare(pairs: Pairs, rule: Rule, metric: Metric, cases: Any, fields: Fields) -> tuple[str, str] | None:
-    """Return a reason code and message if the baseline had another evaluator or too few cases pair, else None.
+    """Return a reason code and message if a comparison with the baseline cannot be trusted, or else None.
 
-    `fields` holds the comparison. The policy's `allow_changed_evaluators` lifts the first reason, and its
-    `max_unpaired` sets the limit for the second. From the second version of pairing (`Baseline.pairing`), only removed
-    cases count towards that limit.
+    `fields` holds the comparison. There are two reasons:
+
+    - `evaluator_changed`: the baseline had another evaluator, and the policy lacks `allow_changed_evaluators`.
+    - `too_few_pairs`: the share of the baseline's cases that were removed is above the policy's `max_unpaired`. For
+      older runs, whose `Baseline.pairing` is 1, added and edited cases count too.
     """
     scores, spec, policy = pairs.scores, pairs.scores.spec, pairs.scores.spec.policy
     if fields["evaluator_changed"] and not policy.allow_changed_evaluators:
@@ -102,10 +104,13 @@ def doubt_about(
 ) -> tuple[str, str] | None:
     """Return the reason code and message of the first sign that a rule may not test what was meant, or else None.
 
-    The signs are the doubts in `spec` that apply to this metric, a result that depends on a weighting of clusters which
-    the suite did not choose, and a limit that no result could fail. `fields` are those of the decision, and `change` is
-    the metric's comparison with the baseline, if there is one. A rule with `max_failures` is checked only for the first
-    kind of sign.
+    The signs are checked in this order. A rule with `max_failures` gets only the first check.
+
+    - One of `spec.doubts` applies to this rule's metric.
+    - The estimate meets the rule if clusters have equal weight, but not if cases do, and the suite states no `weight`.
+    - No possible result could fail the rule, as with a maximum of 5 for a rate.
+
+    `fields` is the decision. `change` is the metric's comparison with the baseline, if there is one.
     """
     for doubt in spec.doubts:
         if doubt.reason == NO_COMPARISON and not _has_regressed(change):
@@ -149,10 +154,10 @@ def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
 
 
 def _needs_rise_to_be_gain(rule: Rule, metric: Metric, fields: Fields) -> bool:
-    """Return whether a comparison only assumes that higher is better, and would not pass if lower were better.
+    """Return whether a comparison rule relies on the unstated default that higher values are better.
 
-    It only assumes so if the rule does not state `lower_is_better` and the metric does not set it. `fields` holds the
-    comparison's interval.
+    It does if two things hold. First, the rule does not state `lower_is_better`, and the metric does not have it set.
+    Second, the interval in `fields` would not pass the rule if lower values were better.
     """
     if not rule.kind or rule.lower_is_better is not None or metric.lower_is_better:
         return False
@@ -168,8 +173,11 @@ def doubt_about_lost_cases(
 ) -> tuple[str, str] | None:
     """Return a reason code and message if cases that only the baseline has could change a comparison, or else None.
 
-    This is checked when the candidate is a file or a stored run, and so cannot be called on those cases. The rule must
-    then pass with them counted as missing. `as_written` on the rule, or a raised `max_unpaired`, turns the check off.
+    The check applies only if the candidate is a file or a stored run, since no system can then be called on those
+    cases. The rule is decided again, with those cases counted as missing for the candidate. Anything but a PASS gives
+    the doubt.
+
+    The check is skipped if the rule has `as_written`, or if the policy's `max_unpaired` is above its default.
     """
     spec = pairs.scores.spec
     is_accepted = rule.as_written or spec.policy.max_unpaired > Policy().max_unpaired

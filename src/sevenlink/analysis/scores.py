@@ -256,8 +256,9 @@ class Scores:
     def about_traffic(self) -> "Scores":
         """Return the scores of only the suite's usual replicates, without the extra rounds that `scope: suite` added.
 
-        An interval about future traffic is not valid for a run that decides after each round whether to go on, so it
-        needs these scores. If the run has no rounds, return this object itself.
+        An interval about future traffic needs a number of replicates that was fixed in advance. The number of extra
+        rounds depends on the results, so those rounds would make the interval invalid. If the run has no rounds, return
+        `self`.
         """
         if self.spec.rounds is None:
             return self
@@ -376,11 +377,11 @@ class Scores:
         return series._replace(values=values, passed=passed)
 
     def outcomes(self, source: str) -> Series:
-        """Return a criterion's scores as they are used to list cases as failed or passed.
+        """Return a criterion's scores for listing which cases failed and which passed.
 
-        People's labels overrule a judge. If a graded criterion has no `pass_at`, and no rule or metric counts its
-        passes, only its worst score fails and only its best score passes, as they would under any mark. For the scores
-        between, `passed` is NaN.
+        People's labels replace a judge's verdicts. Some graded criteria have nothing that says which scores pass (see
+        `Spec.unmarked`). For those, only the worst score fails and only the best score passes. On a scale of 1 to 5,
+        for example, 1 fails, 5 passes, and `passed` is NaN for 2, 3 and 4.
         """
         series = self.verdicts(source)
         if source not in self.spec.unmarked:

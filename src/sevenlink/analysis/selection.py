@@ -68,8 +68,9 @@ def by_class(
 ) -> dict[str, Part]:
     """Return the metric and the cases for each class of a classification, keyed by `class=NAME`.
 
-    Only `cases` are considered, and only the classes in `codes` if it is given. A class gets only the cases that truly
-    have it, unless the metric also counts other classes' cases, as precision does. Then it gets all of `cases`.
+    Only `cases` are considered. If `codes` is given, only those classes are returned. For a metric such as recall, a
+    class gets just the cases whose true class it is. A metric such as precision also depends on the cases of other
+    classes, so there every class gets all of `cases`.
     """
     known, truth = scores.classes(_classification(scores, metric))
     among, parts = np.arange(scores.cases)[cases], {}
@@ -136,10 +137,12 @@ def largest_part(scores: Scores, rule: Rule) -> int:
 def check_selections(spec: Spec, records: Records, as_written: set[str] | None) -> list[str]:
     """Raise ConfigError if a slice, class or `where` does not fit the cases, and otherwise return any warnings.
 
-    The warnings are about slice or class values that differ only in letter case or spacing. Such values raise instead
-    if they would split the failures that a rule counts, or the class that it names. A `where` is normally refused if
-    other cases nearly match it. `as_written` names the criteria that are exempt from this. If it is None, the
-    criteria's `where` filters were checked before and are not checked again.
+    The warnings are about slice or class values that differ only in letter case or spacing, such as "Billing" and
+    "billing". `_lookalikes` says when such values are an error.
+
+    A `where` is refused if it leaves out cases that nearly match it, as by a typo. `as_written` names the criteria
+    whose `where` may do so. Pass None to skip the criteria's `where` filters altogether, because they were checked
+    before.
     """
     _check_slices(spec, records)
     for each in spec.criteria:
@@ -197,9 +200,13 @@ def _check_classes(scores: Scores) -> None:
 def _lookalikes(owner: str, values: Any, rules: list[Rule]) -> list[str]:
     """Return a list with one warning if values of a slice or class differ only in letter case or spacing, else [].
 
-    The difference may be intended, so the values are not merged. Raise `ConfigError` if it would split the failures
-    that one of the `rules` counts, or leave cases out of the class that a rule names. A rule with `as_written` raises
-    nothing, and silences the warning. `owner` names the slice or criterion in the message.
+    An example is "Billing" and "billing". The difference may be intended, so the values are not merged.
+
+    Raise `ConfigError` if the two spellings could let one of the `rules` pass wrongly. That is so if the rule names one
+    of the spellings as its class. It is also so if the rule has a `max_failures` above 0, which each spelling would get
+    separately. A rule with `as_written` causes no error, and also turns the warning off.
+
+    `owner` names the slice or criterion in the message.
     """
     by_normal_form: dict[str, set[str]] = defaultdict(set)
     for value in values.drop_null().unique().to_pylist():

@@ -82,10 +82,10 @@ def _portions(texts: Any) -> list[Any]:
 
 
 def _traits(kind: str, rows: Indexes, encoded: Any, is_own: Any, parts_of: Callable[[Any], Any]) -> Traits:
-    """Build the `Traits` of one kind from the dictionary array `encoded`, whose value i belongs to row `rows[i]`.
+    """Build the `Traits` of one kind from the Arrow dictionary array `encoded`. Its value i belongs to row `rows[i]`.
 
-    A value for which `is_own` is true is a trait as it stands. Any other is split into traits by `parts_of`, which
-    turns an array of distinct values into an array of lists.
+    `is_own` and `parts_of` are functions that take an array of distinct values. `is_own` marks the values that are
+    already one trait, such as a single word. `parts_of` splits each of the other values into a list of traits.
     """
     distinct = encoded.dictionary
     whole = is_own(distinct).to_numpy(zero_copy_only=False)

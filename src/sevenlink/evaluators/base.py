@@ -150,10 +150,10 @@ class Evaluator(Weighting):
 
     @property
     def needs_stages(self) -> str | None:
-        """Return None, unless the evaluator needs the documents that a `rag` system retrieved.
+        """Return the name of a setting if the evaluator needs a `rag` system's retrieved documents, or else None.
 
-        In that case, return the name of the evaluator's setting, such as "context_field", that the user must set in
-        order to take the documents from the output or input of another kind of system.
+        Other kinds of system do not supply those documents. With such a system, the user must fill in this setting,
+        such as "context_field". It says where in the output or input the documents are.
         """
         return None
 
@@ -166,10 +166,12 @@ class Evaluator(Weighting):
         return self.type
 
     def unaffected_by(self, intervention: str, least_top_k: int) -> str | None:
-        """Return a message that says why an experiment cannot test this evaluator's scores, or None if it can.
+        """Return a message if an experiment on a `rag` system can show nothing about this evaluator, or else None.
 
-        A diagnosis runs the experiment by changing one part of a `rag` system. `intervention` names the change, such as
-        "gold-context" or "top-k". `least_top_k` is the smaller `top_k` of the original and the changed system.
+        The experiment reruns failed cases with one part of the system changed. `intervention` names the change, such as
+        "gold-context" or "top-k". For example, "top-k" cannot change a score of the retrieved list, because it acts
+        only after that list is made. `least_top_k` is the smaller of the two values of `top_k`, before and after the
+        change.
         """
         return None
 
@@ -282,9 +284,11 @@ class Evaluator(Weighting):
     def reads(self, output: str, expected: str | None, input_json: str | None, stages: str | None) -> Args | None:
         """Return the arguments with which one output is scored, or None if the output lacks the evaluator's `field`.
 
-        They are the output (or its `field`), the expected value, the input and a `rag` system's documents. Each is JSON
-        text, and "null" if it is missing. The score is cached under these arguments, so it must depend on no others.
-        The parameter `stages` holds those documents. Every parameter is JSON text too.
+        The four arguments are the output (or its `field`), the expected value, the input and `stages`. By default,
+        `stages` holds the documents that a `rag` system retrieved. All are JSON text, both as parameters and in the
+        result, where a missing one is "null".
+
+        The score is cached under the returned arguments. So the score must not depend on anything else about the case.
         """
         if self.field:
             value, output = _field(output, self.field)

@@ -59,8 +59,10 @@ class _Check(NamedTuple):
 def _check(name: str, settings: Any, replies: str | None) -> _Check:
     """Build the check called `name` from the settings that a case gives for it.
 
-    `replies` is "all" or "recorded" if a check that forbids a text is to search earlier replies too, and else None. If
-    the settings cannot be used, raise ValueError with a phrase that completes a sentence about the check, such as "has
+    `replies` matters only to a check that forbids a text. With None, the check keeps its own setting. With "all" or
+    "recorded", it also searches the earlier replies of a conversation by default.
+
+    Raise ValueError if the settings cannot be used. The message is the end of a sentence about the check, such as "has
     the unknown type 'x'".
     """
     if not isinstance(settings, dict) or not isinstance(settings.get("type"), str):

@@ -62,10 +62,13 @@ class Parameters(NamedTuple):
 def parameters_of(function: Callable[..., Any]) -> Parameters:
     """Work out which value of a case (input, output, expected and so on) each parameter of a scoring function gets.
 
-    Parameters are filled by name if all required ones have such names, and `output` or a name in `ONLY_BY_NAME` is
-    among them. Otherwise the leading ones get the input, the output and the expected value by position, as do those of
-    a function with `*args` or without a signature. Raise ConfigError for a signature with which the values could be
-    mixed up.
+    A function such as `f(output, expected)` gets its values by name. For that, every required parameter must be named
+    after a value of the case. One parameter must also be `output`, or a name in `ONLY_BY_NAME` such as `metadata`.
+
+    A function such as `f(question, answer, gold)` gets the input, the output and the expected value by position. So
+    does a function with `*args`, and one whose signature cannot be read.
+
+    Raise ConfigError if a parameter could get the wrong value, as in `f(prediction, reference)`.
     """
     try:
         signature = inspect.signature(function)
@@ -146,8 +149,10 @@ class RunsCode(Evaluator):
         """Return a `Stage` that runs `call`, with this evaluator's timeout and conditions for reusing cached scores.
 
         `code` describes the user's code that `call` runs. The stage's fingerprint is made of that code, `depends_on`
-        and the named values in `parts`. `config` has the settings that the code is given, whose secrets count only by
-        their digest. Raise ConfigError if a pattern in `inputs.files` matches no file.
+        and the named values in `parts`. `config` holds the settings that are passed to the code. Only a digest of the
+        secrets in `config` is kept, as one of the conditions for reuse.
+
+        Raise ConfigError if a pattern in `inputs.files` matches no file.
         """
         # This refuses a file pattern that matches nothing.
         project.matching(f"{self.criterion}'s inputs.files", self.inputs.files or ())

@@ -305,9 +305,10 @@ class RubricJudge(WithRubric):
         return gathered(job, None if self.show == "output" else self.show, further)
 
     def _further(self, args: Args) -> dict[str, Any]:
-        """Return the judge's fourth argument as a dict, with any of the keys "transcript", "passages" and "metadata".
+        """Return the extra values to show the judge, under the keys "transcript", "passages" or "metadata".
 
-        An argument that is not already such a dict is put under the key that the `show` setting names.
+        They come from `args[3]`, which is JSON. An object there is returned as it is. Any other value is a single extra
+        value, and is put under the key that the `show` setting names.
         """
         fourth = loads(args[3])
         return fourth if isinstance(fourth, dict) else {self.show: fourth}

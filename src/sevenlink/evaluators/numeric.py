@@ -331,10 +331,10 @@ class NumericMatch(Comparing):
     """Read 1.200,5 as twelve hundred and a half."""
 
     def _number(self, value: Any, *, bare: bool = False) -> Number | None:
-        """Return the last number in a text, list or object, or None if there is none. A number is returned as it is.
+        """Return the last number in `value`, or None if it has none. `value` is a text, list, object or plain number.
 
-        If `pattern` is set, only its last match is searched. If it does not match, the result is None, unless `bare` is
-        true and the value is just a number with no words beside it.
+        If `pattern` is set, the number is taken from the pattern's last match. Without a match, the result is normally
+        None. With `bare`, a text that is only a number, such as "42", is accepted even without a match.
         """
         if isinstance(value, int | float) and not isinstance(value, bool):
             return Number(Fraction(str(value)), str(value))

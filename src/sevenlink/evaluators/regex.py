@@ -109,9 +109,10 @@ class Searching(Evaluator):
         return None
 
     def _looser(self) -> Iterator[tuple[str, Self]]:
-        """Yield pairs of advice for the user and a copy of this evaluator that finds more, as by ignoring case.
+        """Yield (advice, copy) pairs. Each copy is a less strict form of this evaluator, such as one that ignores case.
 
-        If a copy finds the forbidden text in an output and this evaluator does not, `doubt` reports that copy's advice.
+        `doubt` tries each copy on the outputs. If a copy finds a forbidden text that this evaluator missed, `doubt`
+        shows the user the advice that goes with that copy.
         """
         if "ignore_case" not in self.model_fields_set:
             advice = "The letter case differs: state `ignore_case`."
@@ -127,10 +128,10 @@ class Searching(Evaluator):
         return Stage(self._score_replies, self.parts()) if self.parts_read else super().stage(project)
 
     def _score_replies(self, *job: str) -> Answer:
-        """Score the output and each of the assistant's replies in the transcript, and return one `Answer` for the case.
+        """Search the output and the assistant's replies in the transcript, and return one `Answer` for the case.
 
-        That is the result for the first of them in which the searched text is found or, if it is found in none, the
-        result for the output. `job` holds the evaluator's arguments as JSON, with the transcript last.
+        The answer is for the first of these texts that contains a match. If none does, the answer is for the output.
+        `job` holds the evaluator's arguments as JSON, with the transcript last.
         """
         answers = [self.score(each, loads(job[1])) for each in self._texts(*job)]
         return next((each for each in answers if each.passed != self.negate), answers[0])

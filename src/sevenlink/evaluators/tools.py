@@ -137,7 +137,10 @@ class ToolEvaluator(Evaluator):
 
 
 class _ToolsFound(NamedTuple):
-    """The evaluator's tool names that were never called, the tools that were called, and those that the agent had."""
+    """What the transcripts show about tools: which named ones were never called, and which were called or offered.
+
+    A tool is "named" if the evaluator's settings list it, and "offered" if the agent could have called it.
+    """
 
     uncalled: list[str]  # the names that no call matches
     called: set[ToolCall]
@@ -164,16 +167,19 @@ def _look_for_tools(named: tuple[str, ...], jobs: Iterator[Args]) -> _ToolsFound
 
 
 def _bare_call(name: str, is_hosted: bool) -> ToolCall:
-    """Return a call without arguments, which stands for a tool wherever names are matched."""
+    """Return a dummy `ToolCall` without arguments, so that a tool's name can be matched in the same way as a call."""
     return ToolCall(0, name, None, None, is_hosted)
 
 
 def _similar(name: str, called: set[ToolCall], named: tuple[str, ...]) -> str | None:
     """Return the name of a called tool that the user may have meant by `name`, or None.
 
-    That is a name that is part of `name`, that contains it (as issue_refund contains refund), or that is spelt almost
-    the same. The names in `named` are never suggested. `called` are the tools that were called, `name` is one of the
-    evaluator's tool names, and `named` are all of them.
+    `named` holds all tool names in the evaluator's settings, and `name` is one of them. `called` holds the tools that
+    the agent called. A tool that is in `named` is never suggested. These matches are tried in order:
+
+    - The tool's name is a part of `name`, as refund is of billing.refund.
+    - The tool's name contains `name`, as issue_refund contains refund.
+    - The two are spelt almost the same.
     """
     by_lower = {each.lower(): each for each in sorted(call.name for call in called) if each not in named}
     parts = [word for word in re.split(r"[ ./:]|__", name.lower()) if word in by_lower]

@@ -23,9 +23,11 @@ class Unclear(Exception):
 def conclusion(reply: str, material: str) -> str:
     """Return a judge's reply without the reasoning in its <think> block. A reply that is one JSON object is kept whole.
 
-    Some chat templates put the opening tag in the prompt, so a closing tag alone also ends the reasoning. `material` is
-    the text that was judged. If it holds a closing tag itself, the judge may be quoting that, so the tag is trusted
-    only if the reply starts with an opening tag and has one closing tag. Text after an unclosed opening tag is dropped.
+    Everything up to the last </think> is dropped. No opening tag is needed, because some chat templates put <think> in
+    the prompt. Text after a <think> that is never closed is dropped too.
+
+    `material` is the text that was judged. If `material` itself contains </think>, the judge may only be quoting the
+    tag. In that case </think> ends the reasoning only if the reply starts with <think> and has exactly one </think>.
     """
     if _is_json(reply):  # a tag in it is being quoted
         return reply.strip()

@@ -203,8 +203,8 @@ class Spec(Model):
     def unmarked(self) -> set[str]:
         """Return the names of the graded criteria for which nothing says which scores pass.
 
-        Those have a range and no `pass_at`. A pairwise judge is left out, and so is a criterion whose passes or
-        failures a rule or metric counts.
+        An example is a score from 1 to 5 with no `pass_at`. A pairwise judge is never included. Nor is a criterion
+        whose passes or failures are counted, by a metric such as `pass_rate` or by a rule with `max_failures`.
         """
         counted = {rule.metric for rule in self.policy.rules if rule.max_failures is not None}
         counted |= {metric.source for metric in self.metrics if metric.form.of_passes or metric.id in counted}

@@ -44,10 +44,10 @@ def _each_row(allowed: Allowed) -> Callable[[list[Fields]], list[Fields]]:
 
 
 def _open_columns(record: str) -> dict[str, Callable[[Any], Any]]:
-    """Return an entry for `keep_only` for each column of the record type `record`, which hides content and ids.
+    """Return the `allowed` argument with which `keep_only` hides case content and ids in a row of this record type.
 
-    A column that holds no case content or ids passes unchanged. In the other columns, a text becomes "(withheld)", a
-    list becomes empty, and anything else becomes None.
+    A column without case content or ids passes unchanged. In the other columns, a text becomes "(withheld)", a list
+    becomes empty, and anything else becomes None.
     """
     return dict.fromkeys(SCHEMAS[record].names, _blank) | unchanged(*DECLARED[record].open)
 

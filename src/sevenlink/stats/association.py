@@ -39,9 +39,11 @@ class Fisher:
     def strongest(self, units: int, marked: int, having: Counts, both: Counts) -> int | None:
         """Return the index of the trait that is most significantly overrepresented among the marked (failed) units.
 
-        The result is None if no trait is more common among them. For each trait, `having` counts the units that have it
-        and `both` the marked units that have it. To save time, p-values are computed only for the traits whose own
-        table is least likely. A tie goes to the first.
+        The result is None if no trait is more common among the marked units than among the others. For each trait,
+        `having` counts the units that have it, and `both` counts the marked units that have it.
+
+        To save time, only a shortlist of traits gets a p-value. It holds the traits whose exact counts are least likely
+        to arise by chance. If p-values tie, the trait that is first on the shortlist wins.
         """
         commoner = np.flatnonzero(both * units > having * marked)
         chances = self._log_chance(units, marked, having[commoner], both[commoner]).round(6)

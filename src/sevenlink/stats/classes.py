@@ -202,8 +202,8 @@ class _Tally(NamedTuple):
     def harm(self, missing: float) -> float:
         """Return an upper bound on how far macro F1 falls if the missing predictions turn out to be false positives.
 
-        `missing` is their total weight. They are assumed to name whichever classes lose most by it. The bound holds
-        because F1 is convex in the number of wrong predictions.
+        `missing` is the total weight of the missing predictions. The bound covers the worst case, in which they predict
+        the classes whose F1 would fall most. It holds because F1 is convex in the number of wrong predictions.
         """
         if_each_had_all = self.twice_hits / self.named - self.twice_hits / (self.named + missing)
         at_the_steepest = missing * float((self.twice_hits / self.named**2).max())

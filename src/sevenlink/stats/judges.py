@@ -121,10 +121,10 @@ class Verdicts(NamedTuple):
     cap: int | None = None
 
     def tally(self, missing: float, among: Floats | float = 1.0) -> Tally:
-        """Return a `Tally` of the judge's passes and of the rows, each summed by cluster.
+        """Return a `Tally` of the judge's pass rate, with each cluster's number of passes and number of rows.
 
         Only the rows where `among` is 1 count. A row's replicates are averaged, and a missing verdict counts as the
-        value `missing`. Both sums are divided by the cluster's size, or by `cap` if there is one.
+        value `missing`. Both numbers are divided by the cluster's size, or by `cap` if there is one.
         """
         codes, full = clusters(np.arange(len(self.values)) if self.groups is None else self.groups, self.cap)
         passed = np.nan_to_num(self.values, nan=missing).mean(axis=1)
@@ -183,10 +183,13 @@ def carried(run: Verdicts, labelled: Verdicts, labels: Floats, alpha: float) -> 
 def corrected_difference(judged: Interval, hit_pass: Interval, hit_fail: Interval) -> Interval:
     """Return the interval of the true difference between two systems, given the difference that a judge measured.
 
-    `hit_pass` and `hit_fail` are the judge's rates of agreement on outputs that people passed and failed. Its errors
-    shrink a true difference by the factor hit_pass + hit_fail - 1. So the estimate is divided by that factor, and a
-    negative lower bound and a positive upper one by the factor's lower bound. If that is not positive, the interval is
-    [-1, 1]. The caller must split alpha among the three arguments.
+    `hit_pass` is how often the judge passes an output that people passed. `hit_fail` is how often it fails an output
+    that people failed. The judge's errors shrink a true difference by the factor hit_pass + hit_fail - 1. With two
+    rates of 0.9, for example, a true difference of 0.10 is measured as 0.08.
+
+    So the estimate is divided by the factor. A negative lower bound or a positive upper bound is divided by the
+    factor's lower bound, which widens the interval. Any other bound is kept. If the factor's lower bound is not
+    positive, the interval is [-1, 1]. The caller must split alpha among the three arguments.
     """
     least = (hit_pass.lower or 0.0) + (hit_fail.lower or 0.0) - 1
     shrinkage = (hit_pass.estimate or 0.0) + (hit_fail.estimate or 0.0) - 1
@@ -217,8 +220,9 @@ class Sample(NamedTuple):
 class Strata:
     """Estimates and bounds the mean of people's labels from a stratified sample.
 
-    For each stratum, it tallies two rates by cluster: the stratum's mean label, and the stratum's share of the outputs
-    that are in it or in a later stratum.
+    A stratum is a set of outputs, such as those that the judge passed. Two rates are tallied by cluster for each
+    stratum: its mean label, and its share of the outputs. The share ignores earlier strata. With strata A, B and C, the
+    shares are A / (A + B + C) and B / (B + C), and C needs none.
     """
 
     def __init__(self, sample: Sample) -> None:
@@ -308,15 +312,17 @@ class Strata:
 
 
 def own_labels(sample: Sample, alpha: float, method: str = OWN_LABELS) -> Interval:
-    """Return the interval of the mean that people would give, from their labels of a sample of these outputs.
+    """Return the interval of the mean label that people would give all outputs, from their labels of a sample.
 
-    Nothing is assumed about the judge that formed the strata: a poor judge only widens the interval.
+    The judge's verdicts serve only to divide the outputs into strata. So a poor judge widens the interval, but cannot
+    make it invalid.
 
-    For pass/fail verdicts, the lower bound is the alpha-quantile of the `Mixture` of people's pass rates among the
-    judge's passes and among its other outputs, which include those without a verdict. For pairs, the strata are the
-    judge's wins, ties and losses, and the identical pairs. A drawn output with no label, and a case with no output,
-    count as failures for the lower bound and as passes for the upper. `method` is only the name that the result
-    carries.
+    A pass/fail judge gives two strata: the outputs that it passed, and all others, including those without a verdict. A
+    pairwise judge gives its wins, ties and losses, and the pairs of identical outputs. The lower bound is the
+    alpha-quantile of the `Mixture` of the strata's mean labels.
+
+    A sampled output without a label counts as a failure for the lower bound, and as a pass for the upper. So does a
+    case without an output. `method` is the name to put in the result, and changes no figure.
     """
     if not len(sample.strata):
         return Interval(None, 0.0, 1.0, method)

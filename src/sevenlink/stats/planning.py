@@ -26,8 +26,9 @@ def quantile_cases_needed(q: float, alpha: float) -> int:
 def cases_needed(threshold: float, p: float, alpha: float, missing_rate: float = 0.0) -> int | None:
     """Return how many cases give an 80% chance that a pass rate's lower bound reaches `threshold`.
 
-    `p` is the true pass rate, and the share `missing_rate` of the cases is taken to be unmeasured, which counts as
-    failing. Larger suites also have that chance. The result is None if no suite of up to a million cases does.
+    `p` is the true pass rate. `missing_rate` is the share of cases expected to have no score, and those count as
+    failures. The chance does not rise steadily with the number of cases. So the result is a size from which on the
+    chance stays at 80% or more. The result is None if a million cases would not be enough.
     """
     p *= 1 - missing_rate
     if threshold <= 0:
@@ -74,10 +75,11 @@ def units_needed(values: Floats, bounds: tuple[float, float], threshold: float, 
     """Estimate how many cases or clusters give an 80% chance that a mean's lower bound reaches `threshold`.
 
     Their scores are assumed to be distributed like the observed `values`, whose range is `bounds`. The result is None
-    if no value was observed or a million would not be enough.
+    if no value was observed, or if a million would not be enough.
 
-    A sample with exactly this distribution must clear the threshold by a margin: the amount by which a sample's mean
-    falls short one time in five. Gaffke's bound is computed by the saddle-point (r*) approximation.
+    For each size tried, Gaffke's lower bound is computed for an ideal sample that has exactly that distribution. The
+    saddle-point (r*) approximation is used for this. A real sample can be worse than the ideal one, so the bound must
+    exceed `threshold` by 0.84 standard errors. A real sample's mean is that much too low only one time in five.
     """
     floor, ceiling = bounds
     if threshold <= floor:

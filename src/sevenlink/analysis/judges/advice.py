@@ -76,10 +76,10 @@ class JudgeAdvice:
         self.room = self.share * abs(self.value - self.limit)
 
     def _reach(self, found: Fields | stats.Interval, side: str | None = None) -> float:
-        """Return the distance from the estimate to the interval's "lower" or "upper" bound, as `side` says.
+        """Return the distance from an interval's estimate to one of its bounds.
 
-        `found` is the interval, or fields that hold one. The default is the side that is furthest from meeting the
-        rule's limit.
+        `found` is the interval, or fields that hold one. `side` is "lower" or "upper". By default it is `self.side`,
+        the bound that is furthest from meeting the rule's limit.
         """
         fields = found if isinstance(found, dict) else vars(found)
         return float(abs(fields[side or self.side] - (fields["estimate"] or 0.0)))
@@ -178,10 +178,11 @@ class JudgeAdvice:
         return max(reach, self._reach_of_rate(slots))
 
     def _reach_with_own_labels(self, labels: int, slots: int, with_all: float) -> float:
-        """Predict the distance from the estimate to the bound if people labelled `labels` of the `slots` outputs.
+        """Predict the distance from the estimate to the bound if people labelled only a sample of the rule's outputs.
 
-        `labels` and `slots` are counts, and `with_all` is that distance if people labelled all. The judge reduces the
-        extra variance from sampling by the share that its verdicts explain.
+        `labels` is the size of the sample, and `slots` is the number of all outputs. `with_all` is the distance if
+        people labelled every output. Labelling only a sample adds variance. The better the judge's verdicts predict
+        people's labels, the less it adds.
         """
         hits = self.judging.validations[self.metric.source].agreement(self.alpha)
         # A few labels can miss some of the judge's errors, so the hit rates are taken at their lower bounds.

@@ -100,11 +100,17 @@ def choose_method(
 ) -> Method:
     """Return the method by which a rule allows for its judge's errors.
 
-    If people labelled a sample of this run, a threshold on a rate or a graded mean uses those labels, and ignores the
-    judge if they cover half of the outputs. Otherwise a pass rate, or a difference of two, is corrected by the error
-    rates of a validated judge that is not pairwise. Any other rule, and every rule with `max_failures`, takes the
-    verdicts as they are. The choice never depends on a result. `is_rate` says that the metric is a share of passes or
-    failures, and `is_mean` that it is a mean.
+    The first of these that applies is chosen:
+
+    - A rule with `max_failures` takes the verdicts as they are (AS_JUDGED).
+    - A threshold on a rate or on a mean of grades uses people's labels of a sample of this run, if there is one
+      (OWN_LABELS). If the sample covers at least half of the distinct outputs, the judge is ignored (LABELS_ALONE).
+    - A rule on a rate is corrected with the judge's measured error rates, if the judge is validated and not pairwise.
+      That is CARRIED for a threshold, and DIFFERENCE for a comparison.
+    - Any other rule takes the verdicts as they are (AS_JUDGED).
+
+    The choice never depends on a result. `is_rate` says that the metric is a share of passes or failures, and `is_mean`
+    says that it is a mean.
     """
     if rule.max_failures is not None:
         return Method.AS_JUDGED
@@ -222,10 +228,10 @@ class Judging:
         return Method.AS_LABELLED if method == Method.AS_JUDGED and self.labels_decide(rule, metric) else method
 
     def series(self, rule: Rule, metric: Metric) -> Series:
-        """Return the scores from which the rule's unadjusted interval is computed.
+        """Return the scores for the rule's interval, before any adjustment for the judge's errors.
 
-        If the rule's method does not correct for the judge's errors, people's labels replace the judge's verdicts on
-        the outputs that they labelled.
+        Under AS_JUDGED and AS_LABELLED, no adjustment follows. There, a person's label replaces the judge's verdict on
+        each labelled output. Under every other method, the scores are the judge's own.
         """
         is_uncorrected = self.method(rule, metric) in (Method.AS_JUDGED, Method.AS_LABELLED)
         return self.scores.verdicts(metric.source) if is_uncorrected else self.scores.series(metric.source)
@@ -318,9 +324,11 @@ class Judging:
     def _sample(self, method: Method, metric: Metric, cases: Any, source: Series) -> judges.Sample:
         """Return the eligible outputs of `cases` and people's labels of them, as a sample for `judges.own_labels`.
 
-        The strata are the judge's passes and its other outputs, or a pairwise judge's wins, ties and losses.
-        LABELS_ALONE ignores the verdicts. Missing outputs and identical pairs, which need no label, get strata of their
-        own.
+        The outputs are divided into strata by the judge's verdict: passed or not, or for a pairwise judge won, tied or
+        lost. Under LABELS_ALONE the verdicts are ignored, so these form a single stratum.
+
+        Two kinds of output are never shown to people: a missing output, and one that is identical to the baseline's in
+        a pairwise comparison. Each kind has its own stratum, except under LABELS_ALONE when all outputs were sampled.
         """
         whole = self.samples[metric.source]
         assert whole, "own labels are chosen only with a sample"

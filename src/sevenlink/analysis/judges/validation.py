@@ -128,10 +128,11 @@ class Validation:
         }
 
     def adjusted(self, metric: Metric, series: Series, alpha: float) -> stats.Interval:
-        """Return the interval of the pass rate corrected for the judge's errors, by the method of decide's version 1.
+        """Return the interval of the pass rate corrected for the judge's errors, as version 1 of the decide link did.
 
-        `series` holds the judge's verdicts on the run. The method bounds the judged rate and both error rates at a
-        third of alpha each. Raise `Refusal` if no true pass rate could give the judged one with those errors.
+        `series` holds the judge's verdicts on the run. Three rates are bounded, each at a third of alpha: the judge's
+        pass rate on the run, and its two error rates. Raise `Refusal` if the three contradict each other, so that no
+        true pass rate fits them.
         """
         q, s, f = self._pass_rates(metric, series, alpha)
         # No rate of good outputs gives a q outside f..s. Clipping to 0 or 1 would pass that off as certainty.
@@ -195,12 +196,18 @@ class Validation:
         return unlike_hit_rate(self.labels, self.verdicts, self.groups, rows[self._counted], alpha)
 
     def check_holds_here(self, labelled: Labelled, judged: Series, alpha: float) -> None:
-        """Raise `Refusal` if people's labels of this run surely contradict the judge's error rates from its validation.
+        """Raise `Refusal` if people's labels of this run show that the judge errs differently here than when validated.
 
-        `labelled` holds those labels, and `judged` the judge's verdicts on the run. Three sets of the run's labels are
-        each compared with the rest of the validation, so that many old labels cannot hide a few new ones: all the run's
-        labels, those that the validation lacks, and those given most recently. An output on which people disagree
-        counts as an error of the judge, so that a dispute cannot lift a refusal.
+        `labelled` holds people's labels of this run, and `judged` holds the judge's verdicts on it. Many old labels
+        could hide a few new ones, so three sets of labels are tested separately:
+
+        - all labels of this run;
+        - this run's labels that are not part of the validation;
+        - this run's most recent labels.
+
+        Each test compares the judge's error rates on that set with its rates on the validation's other labels. An
+        output on which people disagree counts as an error of the judge. Otherwise disputing a label could remove a
+        refusal.
         """
         labels, verdicts = (labelled.scores, judged.values) if self.is_pairwise else (labelled.passed, judged.passed)
         is_unsettled = np.isnan(labels)
@@ -234,11 +241,11 @@ class Validation:
                 )
 
     def cap_for(self, metric: Metric, series: Series) -> int | None:
-        """Return the metric's declared largest cluster size, so that labels are weighted as its cases are.
+        """Return the metric's `max_group_size`, so that labelled outputs get the same weighting as the run's cases.
 
         The result is None if the run's scores (`series`) have no clusters, or if the metric gives clusters equal
-        weight. It is also None if a cluster has more labelled outputs than that size, which can happen because one case
-        can have many.
+        weight. It is also None if a cluster has more labelled outputs than `max_group_size`. That can happen because
+        one case can have many labelled outputs.
         """
         most = cap(metric, series)
         return None if most and self.groups is not None and np.bincount(self.groups).max() > most else most
