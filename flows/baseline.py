@@ -121,10 +121,10 @@ class BaselineSide:
             raise EvidenceError(summary.reason or "", f"The baseline's run was not recorded. {summary.message}")
 
     def _load_earlier_suite(self, job: Job, candidate: Node, old: OldSystem) -> None:
-        """Load the suite as it was at the stored baseline's commit, unless the system has not changed since.
+        """Load the suite of the stored baseline's commit into `_old_suite`, if the system may have changed since then.
 
-        `candidate` is the observe link's result for the system under test, and `old` runs that commit. If that suite
-        cannot be loaded, the error is kept in `_cannot_run` for `compared` to act on, and nothing is raised.
+        `candidate` is the observe link's result for the system under test. `old` runs the baseline's commit. If loading
+        fails, the error is not raised. It is saved in `_cannot_run`, and the method `compared` handles it.
         """
         try:
             if edits.in_system_since_stored(job, candidate, old.checkout):
@@ -173,7 +173,11 @@ class BaselineSide:
         return checks.noting_same_code(job, candidate, observed.facts.get("fingerprint"), observed.facts)
 
     def _check_is_as_it_was(self, job: Job, system: System, observed: Node, candidate: Node) -> None:
-        """Raise CannotRun if today's services, files, variables or packages may have reached the earlier commit."""
+        """Raise CannotRun if the baseline commit may have run with today's services, files, variables or packages.
+
+        `system` is that commit's system, and `observed` is its observe node. `candidate` is the observe node of the
+        system under test.
+        """
         assert self._old and isinstance(self._live, GitBaseline)
         entry, checkout = run_of_commit(job, self._live), self._old.checkout
         stored = register.read(job.store, entry) if entry else {}
@@ -247,10 +251,10 @@ class BaselineSide:
         return job.with_spec(baseline_review=BaselineReview(not_run=f"{problem} {advice}"))
 
     def _score(self, job: Job, records: Records) -> Records:
-        """Score a stored run's outputs with the job's evaluators, and return `records` with the new `measure` record.
+        """Score the outputs in `records` with the job's evaluators, and return `records` with a new `measure` record.
 
-        The result is remembered, and the evaluators' calls are counted as the baseline's. The outputs are those in
-        `records`. The calls that are still lacking, as in a dry run, are added to `needed`.
+        The same cases and outputs are scored only once. The evaluators' calls are added to the baseline's call counts.
+        Calls that were needed but not made, as in a dry run, are counted in `self.needed`.
         """
         key = (records["cases"].sha256, records["observe"].sha256)
         if key not in self._scored:
@@ -263,11 +267,13 @@ class BaselineSide:
         return self._scored[key]
 
     def _earlier_cases(self, job: Job, candidate: Node) -> Record | None:
-        """Return the cases of the baseline's dataset, so that any which were deleted since can be tested too.
+        """Return the cases of the baseline's dataset, so that cases deleted since then can be tested too.
 
-        The result is None if the baseline was imported or its cases are unknown. For a baseline commit it is also None
-        if the system has not changed (unless it is `recorded`), if there are no baseline scores, or if the system
-        already fails the earlier suite.
+        The result is None if the baseline's scores were imported, or if its cases are unknown. If the baseline is a
+        commit, there are three more reasons for None:
+        - The system has not changed since that commit. This reason does not apply to a `recorded` system.
+        - The job has no baseline scores.
+        - Today's system already fails the rules of that commit's suite.
         """
         if self._live and self._old and self._old_suite:
             old = self._own_run.runner.nodes["observe"] if self._own_run else None

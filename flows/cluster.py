@@ -188,10 +188,13 @@ class Shard:
 
 @dataclass(frozen=True)
 class ShardExecutor(Executor):
-    """An executor that spreads a large batch of calls over remote workers, and makes the remaining calls itself.
+    """An executor that spreads a large batch of calls over remote workers.
 
-    It makes the first few calls itself, so that an outage shows before any worker starts. It also keeps small batches,
-    quick built-in stages, calls whose arguments hold a secret, and whatever the workers leave undone.
+    These calls are made in this process instead:
+    - The first few calls of a batch, so that an outage shows before any worker starts.
+    - All calls of a small batch, or of a quick built-in stage.
+    - Calls whose arguments hold a secret, because arguments reach the workers through the store.
+    - Calls that the workers did not finish.
     """
 
     suite: Suite

@@ -64,9 +64,10 @@ def event_trigger(suite: Suite, trigger: Trigger) -> DeploymentEventTrigger:
 
 
 def _lookup(path: str) -> str:
-    """Convert a dotted path in an event to a Jinja expression.
+    """Convert a dotted path in a Prefect event to a Jinja expression.
 
-    A resource's labels are not nested, and their names contain dots, so such a path is not split further.
+    `payload.a.b` becomes `event.payload["a"]["b"]`. But `resource.a.b` becomes `event.resource["a.b"]`, because a
+    resource is a flat mapping whose keys contain dots.
     """
     root, _, rest = path.partition(".")
     keys = [rest] if root == "resource" else rest.split(".") if rest else []

@@ -101,9 +101,10 @@ def _paid_calls(arms: list[Arm], dry: Steps) -> int:
 class Changes:
     """The files and system settings in which today's checkout differs from the baseline's commit.
 
-    `files` has the changed files, and `settings` each changed setting's earlier value. `names` lists the changes that a
-    diagnosis may undo: first the settings and the files that the system is known to have read, then the other files.
-    `names` leaves out the suite's own files and reports, and neither it nor `files` has the store or caches.
+    - `files` has the changed files, without those in the store or in caches.
+    - `settings` has the earlier value of each changed setting.
+    - `names` lists the settings and files that a diagnosis may undo. The settings, and the files that the system is
+      known to have read, come first. The suite file, its policy file, its dataset and reports are left out.
     """
 
     def __init__(self, job: Job, reverting: Reverting) -> None:
@@ -162,10 +163,11 @@ class _Experiment:
     def run(self) -> None:
         """Run the cases with nothing undone (the control), and then search for the changes that made them worse.
 
-        If some cases recover even in the control, the system is noisy, and each set of changes that is found is tested
-        again with new calls. Cached model replies would hide that noise, so the control calls the model anew for a
-        sample of the cases (at most a quarter as many as the whole dataset), and for the rest too if any in the sample
-        recovers.
+        A case that recovers in the control shows that the system is noisy. Cached model replies would hide that noise.
+        So the control calls the model anew for a sample of the cases, which is at most a quarter of the dataset's size.
+        If a sampled case recovers, the control calls the model anew for the other cases too.
+
+        If the system is noisy, each set of changes that the search finds is tested again with new calls.
         """
         cases = list(self._reverting.midway)
         sample = {cases[at] for at in evenly(np.arange(len(cases)), max(len(self._reverting.all_cases) // 4, 1))}

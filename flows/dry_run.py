@@ -78,12 +78,14 @@ def _paid_calls(steps: Steps) -> int:
 
 
 def _as_far_as_cached(first: Steps, *, to_the_end: bool) -> tuple[Steps, Scored, Counter[str]]:
-    """Run a job's links using only cached results, to find out which calls a real run would still have to make.
+    """Run a job's links from the cache alone, to find out which calls a real run would still have to make.
 
-    `first` has the job and a dry run's Runner. The links after measure never run while a call is still lacking. Return
-    the last steps that ran, their scores, and the counts of calls that the baseline needs. If the job calls its cases
-    repeatedly (in rounds) and the cached rounds do not decide its rules, calls are counted up to its last possible
-    round. For any other job, the links after measure run only with `to_the_end`.
+    `first` has the job and a dry run's Runner. Return the last `Steps` that ran, its scores, and the counts of calls
+    that the baseline needs.
+
+    Observe and measure always run. The later links run only if every call was in the cache, and either `to_the_end` is
+    true or the job runs in rounds. A round is one call of every case. If a needed round is not fully cached, the calls
+    are counted for the greatest number of rounds that the job may make.
     """
     runner, rounds = first.runner, possible_rounds(first.job)
     passes = Passes(runner, first.job, first.executor)

@@ -29,9 +29,11 @@ _NOT_DECIDED = "That suite could not be decided: {}."
 def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout) -> bool:
     """Return whether the system under test may have changed since the earlier commit.
 
-    `candidate` and `old` are the observe nodes of the two. The result is True if `old` is None, as that could not be
-    run, or if the fingerprints differ. With equal fingerprints, a `recorded` system has changed if its outputs differ,
-    and one that runs the user's code if any file that could affect it differs from the commit in `checkout`.
+    `candidate` is the observe node of today's system. `old` is the earlier commit's observe node, or None if that
+    commit could not be run. The result is True in any of these cases:
+    - `old` is None, or the two fingerprints differ.
+    - The system is `recorded`, and its outputs differ.
+    - The system runs the user's code, and a file that could affect it has changed since the commit in `checkout`.
     """
     if old is None or candidate.facts["fingerprint"] != old.facts["fingerprint"]:
         return True
@@ -120,10 +122,11 @@ def _case_edits(then: Record, now: Record) -> list[str]:
 
 
 class SuiteEdits:
-    """Checks that a change would also pass without its edits to the suite.
+    """Checks that a change to the system would also pass if the suite had not been edited along with it.
 
-    It decides on the new system under the earlier commit's suite, and also with any deleted cases restored.
-    `baseline_on` is a function that returns the baseline's outputs for a given set of cases.
+    There are two checks. `with_earlier_suite` tests today's system against the earlier commit's suite.
+    `with_removed_cases` repeats the comparison with the deleted cases restored. `baseline_on` is a function that
+    returns the baseline's outputs for a given set of cases.
     """
 
     def __init__(self, work: SideWork, baseline_on: Callable[[Job, Record], Records | None]) -> None:
@@ -153,10 +156,11 @@ class SuiteEdits:
         return job.with_spec(baseline_review=job.spec.baseline_review.model_copy(update=self._review))
 
     def _examine(self, job: Job, observed: Node, old: OldSystem, cases: Record | None) -> tuple[str, ...]:
-        """Run the new system on the earlier suite's cases, and return a sentence for each of up to five unmet rules.
+        """Test today's system against the earlier suite, and return a sentence for each of up to five unmet rules.
 
-        The outputs in `observed` are used if the cases are the same, and rounds of calls are added while that suite
-        needs them. Raise CannotRun if `cases` is None or the scoring was stopped.
+        `cases` are the earlier suite's cases. If they equal today's cases, the outputs in `observed` are reused.
+        Otherwise today's system is called on them. Every case is called once more for as long as the earlier suite's
+        rules need more rounds. Raise CannotRun if `cases` is None, or if the scoring was stopped.
         """
         if cases is None:
             raise CannotRun("its cases cannot be read")
@@ -174,11 +178,11 @@ class SuiteEdits:
             job, candidate = replace(job, suite=more), None
 
     def with_removed_cases(self, job: Job, earlier: Record | None) -> Job:
-        """Repeat the comparison with the cases that were deleted or changed since the `earlier` dataset put back.
+        """Restore the cases that were deleted or changed, compare with the baseline again, and return the job.
 
-        Return the job. If that comparison blocks or cannot be made, the job gets a doubt, which means that a person
-        must review the run. Nothing is tested if `earlier` is None. For recorded outputs, the restored cases count as
-        missing.
+        `earlier` has the baseline's cases. If it is None, nothing is tested. If the new comparison blocks or cannot be
+        made, the job gets a doubt, which means that a person must review the run. A `recorded` system has no outputs
+        for the restored cases, so their scores count as missing.
         """
         if earlier is None or earlier.sha256 == job.all_cases.sha256:
             return job

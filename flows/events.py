@@ -200,9 +200,9 @@ def publish(summary: Summary) -> bool:
 def _event_of(summary: Summary) -> str | None:
     """Return the name of the Prefect event that announces the run's outcome, or None if no event is sent.
 
-    A run that broke, ended partway or was blocked by errors sends the error event, and any other decided run the event
-    of its action. A cancelled run, a finished diagnosis and a variant's run send none; the last so that no automation
-    releases an experiment.
+    The error event is for a run that broke, ended partway or was blocked by errors. Any other run with a decision gets
+    the event for its release action, such as ALLOW or BLOCK. A cancelled run and a finished diagnosis get no event. A
+    variant's run never gets one, so that no automation releases an experiment.
     """
     if summary.variant:
         return None

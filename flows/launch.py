@@ -105,10 +105,11 @@ class HeadStart(Runner):
         self.state.listeners.append(self._note)
 
     def as_flow(self, name: str, graph: Graph, connect: Callable[[], bool], api: ExitStack) -> Summary:
-        """Run the job through `graph` in this thread, while another holds its flow run open. Return the summary.
+        """Run the job through `graph` in this thread, and return its summary.
 
-        If Prefect cannot start, the run goes on and its summary gets a warning. `connect` comes from `prefect_api()`.
-        `api` holds that context manager open, and is closed here.
+        Meanwhile, a second thread starts the Prefect flow run `name` and keeps it open. If Prefect cannot start, the
+        job still runs, and its summary gets a warning. `connect` is the function that `prefect_api()` yields. `api` is
+        the ExitStack in which `prefect_api()` was entered, and this method closes it.
         """
         with ThreadPoolExecutor(1, "sevenlink-flow") as thread:
             flow = thread.submit(copy_context().run, self._hold_flow, name, connect, api)

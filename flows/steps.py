@@ -95,8 +95,9 @@ class Steps:
     def decide(self, scored: Scored, inferred: Inferred) -> Decided:
         """Run the decide link, and return its decisions.
 
-        If there are LLM judges, it first checks that they still answer as they did when they were validated. That check
-        costs calls, so an analysis of only some cases (for early stopping) makes it only if the run would stop there.
+        If there are LLM judges, first check that they still answer as they did when they were validated. That check
+        costs calls. So a run that may stop early first decides on its cases so far without the check. It checks the
+        judges and decides again only if that decision would end the run.
         """
         if scored.spec.early_analysis and any(criterion.judge for criterion in scored.spec.criteria):
             unchecked = self._decide(scored, inferred, checks_judges=False)
@@ -172,11 +173,11 @@ def _judge_records(steps: Steps, scored: Scored, *, checks_judges: bool) -> dict
 
 
 class Passes:
-    """Yields a `Steps` for each time that the first six links have to run.
+    """Yields a `Steps` for each pass. A pass is one run through the first six links.
 
-    Most runs have one pass. A run that may stop early has a pass for each growing subset of its cases, and a run with
-    `scope: suite` has a pass for each round of calls. The caller must finish a pass before it asks for the next,
-    because its decisions say whether another is needed.
+    Most runs have one pass. A run that may stop early has several, each on more cases than the one before. A run with
+    `scope: suite` has a pass for each round of calls. Finish each pass before asking for the next, because the
+    decisions of a pass say whether another is needed.
     """
 
     def __init__(self, runner: Runner, job: Job, executor: Executor) -> None:

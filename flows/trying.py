@@ -117,10 +117,11 @@ class LastOutputs:
         self._node.load(job.store, bool, lambda _: None)
 
     def of(self, ids: Collection[str]) -> dict[tuple[str, int], Tried]:
-        """Return the most recent results of the cases `ids`, and of other tried cases, keyed by case id and replicate.
+        """Return the most recent results of the cases `ids`, keyed by case id and replicate.
 
-        A case's result comes from an earlier `try` or else from the suite's latest run, and its field `from` is `try`
-        or that run's id. A case with neither is left out.
+        A result comes from an earlier `try` if there is one, and otherwise from the suite's latest run. Its field
+        `from` is "try" or that run's id. A case with no earlier result is left out. All other results that earlier
+        tries stored are returned too, even if their cases are not in `ids`.
         """
         tried = results(self._node.records, self._job.spec) if self._node.records else {}
         found = {slot: each | {"from": "try"} for slot, each in tried.items()}

@@ -128,10 +128,10 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
 
 
 def _trend(job: Job, summary: Summary, trend: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return the metrics of the suite's recent runs, for the report's chart over time.
+    """Return the points of the report's chart of metrics over time, one point for each recent run.
 
-    That is `trend` with this run appended and the oldest runs dropped. It is returned unchanged for a job that is no
-    new run or import, such as a diagnosis or a new decision on an earlier run.
+    `trend` has the points of the earlier runs. A new run or import adds its own point, and the oldest points are
+    dropped. Any other job, such as a diagnosis or a new decision on a stored run, returns `trend` unchanged.
     """
     if job.kind not in register.PRIMARY:
         return trend

@@ -22,10 +22,11 @@ class DiagnoseSettings(SpecSettings):
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        """Return the link's settings, with a pass mark for each graded criterion whose passes or failures are counted.
+        """Return the link's settings, with a `pass_at` filled in for the criteria that need one.
 
-        A criterion that declares no `pass_at` passes only at its best possible score. The link is not given the rules
-        and metrics, so it could not work these marks out itself.
+        A criterion needs one if it has a range of scores and no `pass_at`, and a rule or metric counts its passes or
+        failures. It gets its best possible score, such as 5 on a scale of 1 to 5. This is done here because the link
+        itself is not given the rules and metrics.
         """
         return super().of(_with_marks(spec, but=spec.unmarked))
 

@@ -301,9 +301,9 @@ def _fields(observed: Record) -> str:
 def _look_for_slips(settings: MeasureSettings, records: Records, node: Node, warn: Callable[[str], None]) -> None:
     """Look in the results for signs of a mistake in the suite, such as every output being null.
 
-    A mistake that could let cases pass is recorded in the node as a doubt, so that a person must review the rule. Any
-    other mistake gives a warning, as does a doubt about a criterion that no rule uses. Evaluators marked `as_written`
-    are skipped, and no score is changed.
+    A mistake that could let bad outputs pass is recorded in `node` as a doubt about the criterion. A person must then
+    review the rules that use the criterion. If no rule uses it, `warn` is called too. Any other mistake only goes to
+    `warn`. Evaluators with `as_written: true` are skipped. No score is changed.
     """
 
     def jobs(evaluator: Evaluator) -> Iterator[Args]:

@@ -174,8 +174,9 @@ def _rows(
 ) -> Iterator[tuple[Any, ...]]:
     """Yield the system's answers as rows of the observe record, and count their errors, tokens and cost in `tally`.
 
-    Each of the `observations` is a case id and replicate, with the last stage's answer and what earlier stages passed
-    on to it. Tokens and cost are counted only if the calls of `last_stage` cost money.
+    Each observation has the form `((case_id, replicate), (row, between))`. `row` is the answer of the system's last
+    stage. `between` is what earlier stages passed to that stage, such as retrieved passages. Tokens and cost are
+    counted only if the calls of `last_stage` cost money.
     """
     for (case_id, replicate), (row, between) in observations:
         text, _, _, code, tokens_in, tokens_out, cost, packed, error, attempts, latency_ms, made_at, run_id, _ = row
@@ -254,11 +255,15 @@ class _SeenCalls:
         self.gap = min(filter(None, gaps), default=None)
 
     def corrected(self) -> dict[str, Iterable[Row]]:
-        """Return the last stage's rows under its name, with the tokens of earlier stages' model calls added.
+        """Return `{name of the last stage: its corrected rows}`, or `{}` if the rows need no correction.
 
-        If a model call may have been missed, the rows instead lose the tokens and tool calls that came from intercepted
-        calls. They also lose those if a model called a tool in an earlier stage. The result is empty if no model call
-        was seen, or if there is one stage and no call may have been missed.
+        Tokens and tool calls that were taken from intercepted model calls are corrected in two ways:
+        - The tokens of earlier stages' model calls are added, so that a row has the total for its case.
+        - Those tokens and tool calls are removed if they may be incomplete. That is so if a model call may have been
+          missed, or if a model called a tool in an earlier stage.
+
+        No correction is needed if no model call was seen. Nor is one needed if the system has one stage and all of its
+        model calls were seen.
         """
         is_needed = self.has_calls and (self.gap or len(self.batches) > 1)
         return {self.batches[-1].name: _Corrected(self)} if is_needed else {}

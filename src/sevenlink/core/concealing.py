@@ -44,11 +44,13 @@ def conceal(settings: Any, key: str = "") -> Any:
 
 
 def _hidden(name: str, text: str, *, is_sent_key: bool = False) -> str:
-    """Return the stored form of a secret: its `${NAME}` reference without the default, or else a mask.
+    """Return the text to store in place of a secret setting.
 
-    `text` is the secret as it was written, and `name` is its key. Unless the secret is only a credential, a short
-    digest follows the mask, so that a change still shows. Set `is_sent_key` for a header or a URL parameter, where more
-    names count as credentials.
+    `name` is the setting's key, and `text` is its value as written. A reference loses its default: `${KEY:-abc}`
+    becomes `${KEY}`. A typed-in credential becomes `[redacted]`. Any other typed-in secret becomes `[redacted]#DIGEST`,
+    so that a new value shows as a change.
+
+    Set `is_sent_key` for a header or a URL parameter. Names such as `key` and `sig` then mark a credential too.
     """
     if REFERENCE.search(text):
         return REFERENCE.sub(lambda found: found[0].partition(":-")[0].rstrip("}") + "}", text)
@@ -238,18 +240,20 @@ def _address_in(value: str) -> str:
 
 
 def holds_revealed_secret(settings: BaseModel) -> bool:
-    """Return whether the settings have a `${secret:NAME}` in any field that `with_marks_revealed` fills in.
+    """Return whether the settings have a `${secret:NAME}` outside `config`, `body`, `headers`, `url` and `base_url`.
 
-    Fields that are expanded only when sent, such as `headers` and `url`, do not count.
+    `with_marks_revealed` replaces such a reference by its value. Those five fields keep their references until they are
+    sent.
     """
     return bool(_marks(settings, _READ_WHEN_SENT))
 
 
 def without_marked_values(parts: dict[str, Any], settings: BaseModel, *, keys_count: bool) -> dict[str, Any]:
-    """Return a fingerprint's `parts` with the value of each `${secret:NAME}` in `settings` replaced by that reference.
+    """Return a copy of a fingerprint's `parts` in which secret values are turned back into `${secret:NAME}`.
 
-    A short digest is added for each secret that `with_marks_revealed` fills in, so that a change still shows. A
-    credential gets one only if `keys_count` is true.
+    The secrets are those that `settings` refers to in that form. Each secret that `with_marks_revealed` fills in also
+    gets an entry "secret NAME" with a short digest, so that a new value changes the fingerprint. A credential, such as
+    an API key, gets that entry only if `keys_count` is true.
     """
     marks, inner = _marks(settings), _marks(settings, _READ_WHEN_SENT)
     counting = {name: value for name, value in inner.items() if keys_count or not secrets.is_credential(name, value)}

@@ -103,9 +103,12 @@ def _names_a_secret(name: str) -> bool:
 def _looks_like_a_password(words: str, value: str) -> bool:
     """Return whether an environment variable's value could be a password that a person made up.
 
-    It could if it is a long phrase of words joined by hyphens or underscores, or has letters and a symbol such as `!`
-    and is no email address. `words` is the variable's name in snake case. Under a name for a thing, such as `project`,
-    a phrase never counts, and any other value also needs a digit or an inner capital.
+    `words` is the variable's name in snake case. Two forms of value look like a password:
+    - A long phrase, such as `correct-horse-battery-staple`.
+    - Letters with a symbol, such as `hunter!`. An email address does not count.
+
+    The test is stricter if the variable only names something, as `PROJECT` or `TEAM` does. A phrase then never counts.
+    Letters with a symbol count only if they include a digit or an inner capital, as in `hunter2!`.
     """
     names_a_thing = _NAME_OF_A_THING.search(words) and not _HINT_OF_A_SECRET.search(words)
     if _PHRASE.fullmatch(value):

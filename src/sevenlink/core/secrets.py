@@ -177,10 +177,11 @@ def remember_credentials(name: str, value: str) -> None:
 
 
 def remember_variable(name: str, value: str) -> None:
-    """Register an environment variable's value and its secret parts for masking, unless it is plainly no secret.
+    """Register an environment variable's value for masking, unless the value is plainly no secret.
 
-    A part is, for example, the password in a connection string. One under 6 characters is ignored. One that is under 8
-    characters or an ordinary word is masked only in errors and messages, and not in systems' outputs.
+    Secret parts of the value, such as the password in a connection string, are registered too. A value or part under 6
+    characters is ignored. A value or part that is under 8 characters, or is an ordinary word, is masked in errors and
+    messages but not in systems' outputs.
     """
     value = storable(value)
     remember_credentials(name, value)
@@ -199,10 +200,10 @@ def may_be_secret(name: str, value: str) -> bool:
 
 
 def is_from_secret_variable(text: str) -> bool:
-    """Return whether a text contains the value of an environment variable that may be secret.
+    """Return whether `text` contains the value of a possibly secret environment variable, and register it for masking.
 
-    This happens after `--set key=$KEY`. Any such value is also registered for masking. A value under 6 characters is
-    ignored, and one that is under 8 or an ordinary word counts only if it is the whole text.
+    For example, the shell puts such a value into `--set key=$KEY`. A value under 6 characters is ignored. A value that
+    is under 8 characters, or is an ordinary word, counts only if it equals the whole of `text`.
     """
     if len(text) < _SHORTEST_IN_VARIABLES:
         return False
@@ -301,8 +302,8 @@ def _revealed(reference: re.Match[str]) -> str:
 def expand(text: str, *, marks_credentials: bool = False) -> str:
     """Replace each `${NAME}` with the value of that environment variable. `$${` stands for a literal `${`.
 
-    A `${secret:NAME}` stays a reference. With `marks_credentials`, any other reference is rewritten to that form too,
-    unless its value is plainly no secret. Raise a ConfigError if a variable is not set and has no `:-default`.
+    A `${secret:NAME}` is left as it is. With `marks_credentials`, a `${NAME}` whose value may be a secret is not
+    expanded either: it becomes `${secret:NAME}`. Raise a ConfigError if a variable is not set and has no `:-default`.
     """
 
     def public(reference: re.Match[str]) -> str:
@@ -375,11 +376,14 @@ def short_digest(text: str) -> str:
 
 
 def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.Pattern[str] = REFERENCE) -> str | None:
-    """Return a short digest of a secret setting's value for a fingerprint, or None if the value is only a credential.
+    """Return the short digest that represents a secret setting in a fingerprint, or None for a credential.
 
-    `name` is the setting's key, and `text` its value as written. The `${NAME}` references in `text` that match
-    `references` are expanded, and credentials in the value are masked, so that replacing a key does not change the
-    digest. Set `is_sent_key` for a header or a URL parameter, where more names count as credentials.
+    `name` is the setting's key, and `text` is its value as written. The digest is made in three steps:
+    - Each `${NAME}` in `text` that matches the pattern `references` is expanded.
+    - Credentials inside the value, such as a URL's password, are masked. So a new password gives the same digest.
+    - The remaining text is hashed.
+
+    Set `is_sent_key` for a header or a URL parameter. Names such as `key` and `sig` then mark a credential too.
     """
     if (is_credential_parameter if is_sent_key else is_credential)(name, references.sub(_value, text)):
         return None
@@ -388,11 +392,12 @@ def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.P
 
 
 def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
-    """Return short digests of the values of a URL's query parameters and of the headers, for use in a fingerprint.
+    """Return a short digest of each header's value and each query parameter's value, for use in a fingerprint.
 
-    `${NAME}` references are expanded first, and an address that holds a `${secret:NAME}` gets a digest too. Credentials
-    are left out, so that replacing a key does not count as changing the system. So is a value that was typed in under a
-    name that hints at a key, because the stored settings cover it already.
+    `${NAME}` references are expanded first. If the URL has a `${secret:NAME}` in its host or path, that part of the URL
+    gets a digest too. Two kinds of value get no digest:
+    - Credentials, so that replacing an API key does not count as changing the system.
+    - A typed-in value under a name such as `session` or `auth`. The stored settings already show when it changes.
     """
     address, has_query, _ = url.partition("?")
     places = [*headers.items(), *_QUERY_PAIR.findall(url if has_query else REFERENCE.sub(_value, url))]

@@ -136,9 +136,9 @@ def last_turn(messages: Transcript) -> int:
 
 
 def turns(transcript: Transcript) -> int:
-    """Return how many times an assistant's message follows a user's, ignoring tool and system messages.
+    """Return the number of turns in a transcript. A turn is one or more consecutive messages of the assistant.
 
-    An assistant's message at the very start counts too, so a transcript with only the agent's messages is one turn.
+    Tool and system messages are ignored. So user, assistant, tool, assistant, user, assistant is two turns.
     """
     roles = [message["role"] for message in transcript if message["role"] in ("user", "assistant")]
     return list(zip(["user", *roles], roles)).count(("user", "assistant"))

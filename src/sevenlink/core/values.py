@@ -192,7 +192,10 @@ def seconds(age: str | float) -> float:
 
 
 def timespan(elapsed: float) -> str:
-    """Format seconds as a duration such as `90s` or `3d`, in the largest unit that fits at least twice."""
+    """Format a number of seconds as a rounded duration, such as `90s`, `5m`, `36h` or `3d`.
+
+    Minutes are used from 2 minutes up, hours from 2 hours up, and days from 2 days up.
+    """
     unit = next((unit for unit in "dhm" if elapsed >= 2 * _SECONDS[unit]), "s")
     return f"{max(elapsed, 0) / _SECONDS[unit]:.0f}{unit}"
 
@@ -227,9 +230,10 @@ class Remembered(dict[tuple[str | None, ...], Any]):
 
 
 def decimals(*values: float | None) -> int:
-    """Return how many decimal places to show these values with, going by the one of the largest magnitude.
+    """Return the number of decimal places with which to show all of these values.
 
-    The result is 0 from 1,000 up, 1 from 100 up, 3 from 0.01 up and for zero, and otherwise 6.
+    The largest absolute value decides. For example, 1234 gives 0 places, 123 gives 1, 12 or 0.01 gives 3, and 0.001
+    gives 6. Zero gives 3.
     """
     size = max((abs(value) for value in values if value is not None), default=1)
     return 0 if size >= 1000 else 1 if size >= 100 else 3 if size >= 0.01 or size == 0 else 6

@@ -104,9 +104,11 @@ class Spending:
     def spend(self, row: Row, *, is_metered: bool = True) -> None:
         """Add an answer's tokens, and as much of its cost as is known, to the run's spending.
 
-        What a simulated user used for the answer is added too. `is_metered` says that the answer's model calls were
-        counted as they were made. It is false for an answer from another process, whose model calls and quota are
-        counted here. A model without a price gives a warning if the suite has prices or a cost budget.
+        The tokens and cost of a simulated user in the same conversation are added too. A model without a price gives a
+        warning if the suite has prices or a cost budget.
+
+        Pass `is_metered=False` for an answer that another process made. This process did not see that answer's model
+        calls, so they are counted now. A paid answer then also counts as one call against the run's quota.
         """
         seen, priced = ModelCalls.unpacked(row.model_calls), self._priced(row)
         if self.stage.code and (self._prices or self._context.limits.budget.cost):
@@ -135,9 +137,10 @@ class Spending:
             self._state.add_usage(self._party, saved_tokens=sign * tokens, saved_cost=sign * (self.cost(row) or 0))
 
     def count_calls(self, made: int) -> None:
-        """Count `made` calls against the run's quota and, in the store, the month's.
+        """Add `made` calls to the run's count of paid calls, and to the month's count in the store. Quotas limit both.
 
-        Free calls are not counted. Nor are those of a system's earlier stages, so that each case counts once.
+        Free calls are not counted. In a system with several stages, such as retrieve and generate, only the last
+        stage's calls are counted. So one case uses one call of the quota.
         """
         if made and self.is_paying and self.stage.counted:
             self._state.paid_calls += made
@@ -151,10 +154,10 @@ class Spending:
 
     @property
     def unseen(self) -> str | None:
-        """Return why some model calls of a Python evaluator could not be intercepted and counted, or None.
+        """Return the reason why Sevenlink may have missed model calls of a Python evaluator, or None.
 
-        It is always None for the system's stages, and for an evaluator that reports its own usage. It is also None if
-        the only gap is that the code started a process, or made a request that belongs to no case.
+        The result is always None for the system's stages, and for an evaluator that reports its own usage. Two reasons
+        are ignored and give None too: the code started a process, or it made a request that belongs to no case.
         """
         gap = self.tap.gap if self.tap and self._party == "judge" and not self.stage.reports_usage else None
         return None if gap in (STARTED_PROCESS, NO_CASE) else gap
@@ -163,8 +166,8 @@ class Spending:
     def is_paying(self) -> bool:
         """Return whether budgets and quotas apply to the stage's calls.
 
-        They apply to a stage that is marked as paid. To any other, such as a Python evaluator, they apply once it has
-        called a model, or may have done so unseen.
+        They always apply to a stage that is marked as paid. A Python evaluator, for example, is not marked so. They
+        apply to such a stage once it has called a model, or once Sevenlink may have missed a model call (see `unseen`).
         """
         return self.stage.paid or self._metered.is_set() or self.unseen is not None
 
@@ -201,10 +204,13 @@ def _meter(state: RunState, metered: threading.Event, call: ModelCall) -> None:
 
 
 def _settle(state: RunState, party: str, reported: _Usage, calls: list[ModelCall]) -> None:
-    """Add a finished answer's cost to the run's usage, with any `reported` tokens beyond those of its model `calls`.
+    """Add a finished answer's cost, and its tokens that were not counted yet, to the run's usage.
 
-    The calls' own tokens were counted when they were seen. The share of the cost that belongs to calls answered from
-    the cache, by tokens, is counted as a saving instead.
+    `reported` is the answer's input tokens, output tokens and cost. `calls` are its model calls, whose tokens were
+    counted already. So if the answer reports 100 tokens and its calls had 80, only 20 are added.
+
+    A call that was replayed from the cache cost nothing. If such calls had a quarter of the tokens, a quarter of the
+    cost is counted as saved, and not as spent.
     """
     read, written, cost = reported[0] or 0, reported[1] or 0, reported[2] or 0
     replayed = [call for call in calls if call.is_replayed]

@@ -188,9 +188,13 @@ class Batch:
     def load_from(self, segments: Iterable[tuple[Segment, Footprint | None]], not_before: float) -> None:
         """Load answers made since `not_before` from these cache files (segments), until every job has an answer.
 
-        Each file comes with what its answers depend on, or None. Loading stops early at an earlier run in which a call
-        crashed that has since been answered, and, for a quick built-in stage, after a few files. The footprints of the
-        files that gave an answer are added to the batch's own.
+        Each file comes with a footprint, which says what its answers depend on, or with None. The footprint of each
+        file that gave an answer is added to the batch's footprint.
+
+        Loading stops early in two cases:
+        - A call crashed in the run that wrote the next file, but the batch already has an answer to that call. The
+          crash is then flaky, so that run's answers and older ones are not loaded.
+        - The stage is a quick built-in one, and a few files have been searched.
         """
         wanted, read, looked_at, checked = None, 0, 0, None
         for segment, footprint in () if self.whole else segments:
@@ -293,9 +297,12 @@ class Batch:
     def call(self, todo: Sequence[int], concurrency: int, *, shard: bool = False) -> None:
         """Make the calls numbered in `todo`, add their results to the batch, and cache the answers every few seconds.
 
-        Calling stops early at an outage, a spent budget or a halt of the run, and when a stage that seemed free calls a
-        model and the quota must be checked. A score's reason is withheld if its call involved a secret. With `shard`,
-        which is set on a cluster's worker, errors are stored too, and neither an outage nor the quota is looked for.
+        Calling stops early at an outage, when the budget is spent, or when the run halts. It also stops when a stage
+        that seemed free calls a model, so that the quota can be checked. A score's reason is withheld if the evaluator
+        reads a secret or is given one.
+
+        A cluster's worker passes `shard=True`. Errors are then stored as well as answers, and calling does not stop for
+        an outage or for the quota.
         """
         limits, spending = self.context.limits, self.spending
         replay, has_budget = self._replay_for(todo), bool(limits.budget.settings())

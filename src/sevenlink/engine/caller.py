@@ -135,10 +135,10 @@ class Caller(CallContext):
 
 
 def shuffled(jobs: list[int], seed: int) -> list[int]:
-    """Return the numbers of the calls to make, in a random order that the seed fixes.
+    """Return the call numbers in `jobs` in a random order that depends only on `seed`.
 
-    The first are a random sample, so that a few bad cases in a row do not look like an outage. The rest go in short
-    stretches of neighbours, which lie together in memory or on disk.
+    The list starts with a random sample of single calls, so that a few adjacent bad cases do not look like an outage.
+    The other calls are shuffled in short blocks of consecutive calls, whose data lie together in memory or on disk.
     """
     draw = random.Random(seed)
     first = draw.sample(jobs, _SHUFFLED_SINGLY) if len(jobs) > _SHUFFLED_SINGLY else jobs.copy()

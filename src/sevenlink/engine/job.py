@@ -132,7 +132,10 @@ class VariantBaseline:
 
 @dataclass(frozen=True)
 class StoredBaseline:
-    """The summary, criteria and records of a stored run that is the baseline, before any scoring again."""
+    """A stored run that serves as the baseline: its summary, criteria and records, as they were stored.
+
+    The scores here stay the original ones, even if today's evaluators score the outputs again.
+    """
 
     summary: Summary
     criteria: tuple[Criterion, ...]
@@ -259,11 +262,13 @@ class Job:
         return replace(self, options=replace(self.options, **options))
 
     def spec_after(self, nodes: Mapping[str, Node]) -> Spec:
-        """Return the job's spec, updated with what the observe and measure `nodes` have shown.
+        """Return the job's spec, updated with the facts that are known only once observe and measure have run.
 
-        That is the evaluators' final fingerprints, any doubts about them, which of them asked a model, and whether the
-        system is the same one that was blocked in the baseline run. For a run in rounds, it is also how many cases
-        either system seems to have answered from a cache of its own.
+        `nodes` has the results of those links. The facts are:
+        - Each evaluator's final fingerprint, whether it called a model, and any sign that it is set up wrongly.
+        - Whether the baseline is a blocked run of this same system.
+        - For a run in rounds, how many cases the system seems to have answered from its own cache. The baseline's
+          system gets such a count too.
         """
         fingerprints = nodes["measure"].facts.get("fingerprints", {}) if "measure" in nodes else {}
         judges = nodes["measure"].facts.get("judges", ()) if "measure" in nodes else ()

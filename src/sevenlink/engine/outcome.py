@@ -119,8 +119,9 @@ def summarise(job: Job, state: RunState, nodes: Mapping[str, Node], **fields: An
 def result_fields(records: Records, run_id: str, version: int) -> dict[str, Any]:
     """Return the fields of a completed run's summary that are read from its records, such as metrics and decisions.
 
-    Lists of case ids are shortened, and the placeholder RUN in the advice becomes `run_id`. `version` is that of the
-    run's recommend link, which says where the placeholder may stand.
+    Lists of case ids are shortened. In the advice, the word RUN is replaced by `run_id`. `version` is the version of
+    the run's recommend link. Version 1 replaces every RUN. Later versions replace RUN only in a command line, such as
+    `sevenlink report RUN`.
     """
 
     def rows(name: str, most: int = _LISTED) -> list[dict[str, Any]]:
@@ -174,12 +175,15 @@ def _listed(table: Any, most: int) -> list[dict[str, Any]]:
 
 
 def changes_of(job: Job, nodes: Mapping[str, Node]) -> dict[str, Any]:
-    """Return the summary's fields `changes` and `changes_read`: how the system differs from the baseline's.
+    """Return the summary's fields `changes` and `changes_read`, which say how the system differs from the baseline's.
 
-    `changes` lists models, files, settings, variables and packages. Those that the system is known to have used come
-    first, and `changes_read` is their number. The result is `{}` if there is no stored baseline run to compare with.
-    Every other file that git shows as changed since the baseline's commit follows, up to a limit. A run that derives
-    from another, with the same baseline, gets that run's changes.
+    `changes` is a list of limited length, in two parts:
+    - First, the changed models, files, settings, variables and packages that the system is known to have used.
+      `changes_read` is the length of this part.
+    - Then, all other files that git shows as changed since the baseline's commit.
+
+    The result is `{}` if there is no stored baseline run. A job that is based on a stored run, as when deciding again,
+    copies that run's changes if both have the same baseline.
     """
     baseline = _registered_run(job, job.about.get("baseline"))
     parent = _registered_run(job, job.about.get("parent")).get("summary", {}) if baseline else {}

@@ -63,10 +63,11 @@ def _is_content(path: str) -> bool:
 
 
 def _named_in(texts: set[str], paths: Iterable[str], root: Path) -> list[str]:
-    """Return those of `paths` that the strings in `texts` mention, by the file's name or by the name of its folder.
+    """Return the files in `paths` that a string in `texts` mentions.
 
-    Any folder above the file counts, except `root` and those above it. Caches and Sevenlink's own reports and output
-    files are left out.
+    A string mentions `data/v2/index.bin` if it contains `index.bin`, or has `data` or `v2` as a part of a path. The
+    names of `root` and of the folders above `root` do not count. Caches and Sevenlink's own reports and output files
+    are never returned.
     """
     joined, parts = "\0".join(texts), {part for text in texts for part in text.split("/")}
 
@@ -113,10 +114,11 @@ def _base_folder(store: Store) -> Path:
 
 
 def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, Any]:
-    """Return what the register of runs keeps about a run's local files.
+    """Return the facts about a run's local files that are saved in the store's register of runs.
 
-    That is the suite file's path, the settings that were overridden, and the files that users' code used. For a commit
-    with no uncommitted changes, it is also digests of the environment variables and the system's `shared_files`.
+    The facts are the suite file's path, the names of the overridden settings, and the files that users' code used. A
+    run of a commit with no uncommitted changes also saves digests of its environment variables and of the system's
+    `shared_files`.
     """
     file = job.suite and job.suite.file
     footprints = [each for node in nodes.values() for each in node.footprints.values()]

@@ -97,11 +97,15 @@ class Reuse:
             yield from ((segment, footprints[0]) for segment in segments.with_footprint(names))
 
     def not_before(self, link: str, stage: Stage) -> float:
-        """Return the time before which this stage's cached answers are too old for this run, or 0 if none are.
+        """Return the cut-off time for a stage's cache: answers made before it are not reused. 0 means no cut-off.
 
-        That is the latest of the limits set by `max_age` or its default, a fresh or scheduled run, and a replaced model
-        or judge. A fresh or scheduled run also writes its limit to the store, so that it holds for later runs. With the
-        option `observes_again`, the system's limit is this run's start.
+        The cut-off is the latest of these times:
+        - This run's start minus `max_age`, or minus the default age.
+        - The start of a `--fresh` run, or the time at which a scheduled run was due. Such a run saves that time in the
+          store, so that later runs keep to it too.
+        - The time at which the model or the judge was found to be replaced.
+
+        With the option `observes_again`, the cut-off for the system's stages is this run's start.
         """
         usual = 0 if stage.terms is None else max(self._not_before(link, stage.terms, stage.scope), stage.not_before)
         return self._job.started if link == "observe" and self._job.options.observes_again else usual
@@ -122,10 +126,11 @@ class Reuse:
         return model_replaced_at(self._job)
 
     def notice_replaced_model(self, batch: Batch) -> bool:
-        """Return whether a new reply in `batch` came from another model than last answered such requests in this suite.
+        """Return whether the new replies in `batch` show that the provider has replaced a model.
 
-        The models that answered are recorded in the store. If one is new, all earlier replies and outputs of the suite
-        are declared stale, so that no run mixes the two models.
+        For each model name that the suite's requests ask for, the store records which models answered. For example,
+        `gpt-4o` was answered by `gpt-4o-2024-05-13`. If another model now answers, all earlier replies and outputs of
+        the suite are marked as stale, so that no run mixes the two models.
         """
         job, answering, is_replaced = self._job, dict[str, set[str]](), False
         rows = batch.calls() if batch.has_model_calls else ()
@@ -146,9 +151,10 @@ class Reuse:
         return is_replaced
 
     def replaying(self, link: str, stage: Stage) -> Replaying | None:
-        """Return the settings for answering a stage's model requests from stored replies, or None if that is off.
+        """Return the settings for answering a stage's model requests from stored replies, or None if replay is off.
 
-        An evaluator's replies are reused whatever address they came from, and expire only if `max_age` is given.
+        For the system, replay covers known model providers and the hosts listed under `replay`. For an evaluator, it
+        covers model requests to any address, and the replies have no age limit unless `max_age` is set.
         """
         assert stage.terms
         terms, options = stage.terms, self._job.options
@@ -177,10 +183,12 @@ class Reuse:
         return None
 
     def conditions(self, stage: Stage) -> Footprint | None:
-        """Return a footprint (digests) of the project's files, the packages and the variables before a stage's calls.
+        """Return a Footprint of the present state of the project's files, the packages and the environment variables.
 
-        The list of files is also saved in the store. The footprint covers only secrets if the stage runs no user code
-        or can never be reused, and the result is None if its answers depend only on its settings.
+        Call this before the stage makes its calls. It also saves the list of the project's files in the store.
+
+        The result is None if the stage's answers depend only on its settings. The Footprint has only a digest of the
+        secrets if the stage runs no user code, or if its answers can never be reused.
         """
         if stage.terms is None:
             return None
@@ -322,9 +330,13 @@ class Reuse:
     def _changed_files(self, code: Code, terms: Terms, then: Footprint, now: Footprint) -> list[str]:
         """Return the project files that changed between the footprints `then` and `now`, and could affect the answers.
 
-        Logs, reports and the suite's own files are left out. So are files that any of the users' code was seen to use,
-        since the caller checks those of this stage itself, unless a process or native code could have read them unseen.
-        If the earlier list of files is gone, the result is one entry that stands for all files.
+        Logs, reports and the suite's own files are left out. Files that some user code was seen to use are left out
+        too: this stage's files are checked separately, and the others belong to other stages. There are two exceptions:
+        - If this stage started a process, that process could have read any file. Of the used files, only the entry
+          modules, such as `app.py`, are then left out.
+        - If this stage ran native code, only the used `.py` files are left out.
+
+        If the store no longer has the earlier list of files, the result is `["the project's files"]`.
         """
         try:
             before = self._store.read_json(then.manifest).items()

@@ -78,11 +78,14 @@ def check_service_is_unchanged(job: Job, checkout: OldCheckout) -> None:
 
 
 def check_calls_no_changed_service(job: Job, system: System, old: Node, candidate: Node, checkout: OldCheckout) -> None:
-    """Raise CannotRun if the earlier commit's `system` calls a service that may be built from a changed file.
+    """Raise CannotRun if the earlier commit's `system` calls a service that may be running today's changed code.
 
-    That may be any changed file which the system did not use, and any changed source module but the system's entry
-    point, since the service may import that too. Nothing is checked if the suite lists `service_files`. `old` and
-    `candidate` are the observe nodes of the two systems.
+    Sevenlink does not know which files the service is built from. So it suspects two kinds of changed file:
+    - A file that neither the earlier system nor today's was seen to use.
+    - Any source module except the system's entry point, since the service may import the same module.
+
+    Nothing is checked if the suite lists `service_files`. `old` and `candidate` are the observe nodes of the earlier
+    system and of today's.
     """
     today = job.declared().system
     if today.service_files is not None or not _calls_a_service(system, old):
@@ -97,12 +100,16 @@ def check_calls_no_changed_service(job: Job, system: System, old: Node, candidat
 
 
 def check_shared_files(job: Job, then: Mapping[str, Any], old: Node, candidate: Node, checkout: OldCheckout) -> None:
-    """Raise CannotRun if the untracked files that the earlier commit got from today's checkout may hold the change.
+    """Raise CannotRun if the shared files may carry today's change into the earlier commit.
 
-    `then` is what a stored run of that commit noted of its checkout, and the shared files must be as they were in that
-    run. Without such a note, a shared file may be made from any changed file that is no newer and that the system did
-    not use in the observe nodes `old` and `candidate`. In a partly tracked folder, a shared file that git does not
-    ignore is refused too.
+    Shared files are untracked files, such as a search index, that were copied from today's checkout for the earlier
+    commit to use. They are refused in three cases:
+    - One of them lies in a folder that also has tracked files, and git does not ignore it.
+    - A stored run of the earlier commit saved a digest of them in `then`, and today's digest differs.
+    - There is no saved digest, and they may have been built from a changed file. A changed file is suspected if it is
+      no newer than the newest shared file, and neither system was seen to use it.
+
+    `old` and `candidate` are the observe nodes of the earlier system and of today's.
     """
     for shared in checkout.shared_beside_tracked.values():
         if new := other_changed_files(job, checkout) & shared:
@@ -128,11 +135,14 @@ def _modified(path: Path) -> float:
 def check_variables(
     job: Job, then: Mapping[str, Any], suite_file: Path | None, old: Node, candidate: Node, checkout: OldCheckout
 ) -> None:
-    """Raise CannotRun if a changed file, such as a workflow, sets a variable that the earlier commit's system uses.
+    """Raise CannotRun if the change may have set an environment variable that the earlier commit's system uses.
 
-    The system uses those that it declares, and those that its `suite_file` or its other files name. A variable counts
-    if a changed file names it and a stored run (`then`) had another value, so one that merely differs in each CI job
-    does not. Without such a run, it counts if the file newly has its name followed by its value.
+    For example, the change edits `MODEL` in a CI workflow. The earlier commit would then run with the new model too.
+    The system is taken to use the variables that it declares, and those named in `suite_file` or in a file it used.
+
+    `then` has the variables of a stored run of the earlier commit, if there is such a run. A variable is suspected if
+    its value differs from that run's and a changed file names it. Without a stored run, a variable is suspected if a
+    changed file now has its name followed by today's value, and did not before.
     """
     now, before = settings_in_environment(job), then.get("variables")
     unused = sorted(_unused_changes(job, checkout, old, candidate, also_in=".github"))
@@ -158,10 +168,11 @@ def _short_text(path: Path) -> str:
 
 
 def is_same_command(job: Job, old: Node, candidate: Node, checkout: OldCheckout) -> bool:
-    """Return whether a `command` used the same files on both sides, and no file changed that a service could use.
+    """Return whether the system is of the kind `command`, and is unchanged since the earlier commit.
 
-    `old` and `candidate` are the observe nodes of the earlier commit's system and of today's. The result is False for
-    any other kind of system.
+    It is unchanged if both sides have the same fingerprint, the files that both used have the same content, and no
+    other file that could affect the system has changed. `old` and `candidate` are the observe nodes of the earlier
+    commit's system and of today's.
     """
     if not job.declared().system.command or old.facts["fingerprint"] != candidate.facts["fingerprint"]:
         return False
@@ -174,12 +185,14 @@ def is_same_command(job: Job, old: Node, candidate: Node, checkout: OldCheckout)
 
 
 def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> str | None:
-    """Return a message if the candidate's cached outputs may be stale, and otherwise None.
+    """Return a message if this run reused outputs that an older version of a service may have given, or else None.
 
-    `candidate` is the observe link's result for the system under test. Its outputs may be stale if they came from a
-    service in a run of another commit or with uncommitted edits, and files that the service could be built from differ
-    from the earlier commit in `checkout`. A suite that declares `system.service_files` is safe, since a change to those
-    invalidates the cache.
+    `candidate` is the observe link's result for the system under test. There is a message if all of these hold:
+    - The system calls a service, and the suite does not list `system.service_files`. A change to a listed file would
+      have invalidated the cache.
+    - Some outputs come from a run of another commit, or either run had uncommitted edits.
+    - A file that the system was not seen to use has changed since the commit in `checkout`. The service may be built
+      from that file.
     """
     system = job.declared().system
     if system.service_files is not None or not _calls_a_service(system, candidate):
@@ -274,11 +287,13 @@ def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
 
 
 def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baseline: Mapping[str, Any]) -> Job:
-    """Return the job, with `is_same_code` set on its baseline if the candidate has the baseline's `fingerprint`.
+    """Return the job, with `is_same_code` set on its baseline if both systems have the same fingerprint.
 
-    `candidate` is the observe link's result for the system under test. If the code is the same and the models named in
-    `baseline` (its summary or facts) differ from the candidate's, that is recorded too. For an HTTP service, recorded
-    outputs or a command the job is unchanged, since those can change under the same fingerprint.
+    `fingerprint` is the baseline's fingerprint, and `baseline` is its summary or the facts of its observe node.
+    `candidate` is the observe node of the system under test. If the fingerprints are equal but different models
+    answered, `changed_model` is set too.
+
+    Nothing is set for an `http`, `recorded` or `command` system, which can change while its fingerprint stays the same.
     """
     system = job.declared().system
     if system.http or system.recorded or system.command or candidate.facts["fingerprint"] != fingerprint:
@@ -310,11 +325,12 @@ class Copy:
     reports: frozenset[str] = frozenset()  # the paths that today's run writes its results to
 
     def check(self, root: Path, used: Mapping[str, list[str]]) -> None:
-        """Raise CannotRun if the earlier commit's code used today's files or packages, or missed an ignored file.
+        """Raise CannotRun if the earlier commit's code used today's files or packages, or lacked a git-ignored file.
 
-        `used` lists the files, folders and packages that the code was seen to use, with paths relative to `root`. A
-        file or folder read from today's checkout is accepted if it is the same in the copy. A package is refused if it
-        is built from this repository, or may not be in the version that the commit asked for.
+        `used` lists the files, folders and packages that the code was seen to use, with paths relative to `root`. The
+        code may read a file or folder in today's checkout if the copy has the same content. It may not use an installed
+        package that is built from this repository. Nor may it use a package whose installed version may differ from the
+        one that the earlier commit requires.
         """
         for name, (state, *elsewhere) in used.items():
             kind, _, subject = name.partition(" ")
@@ -333,9 +349,11 @@ class Copy:
     def check_child_processes(self, touched: Iterable[str], *, has_own_path: bool = False) -> None:
         """Raise CannotRun if a process that the earlier commit's code started could have read today's checkout.
 
-        What a child process reads cannot be seen, so this looks for the checkout's path in the environment variables
-        and in the files that the code `touched`. With `has_own_path`, which says that the system has its own Python
-        whose imports lead to the copy, a variable may name a virtual environment in the checkout.
+        Sevenlink cannot see what a child process reads. So it searches for the path of today's checkout in the
+        environment variables and in `touched`, the files that the code used.
+
+        Pass `has_own_path=True` if the system runs in its own Python interpreter, which imports from the copy. A
+        variable that points to a virtual environment in today's checkout is then accepted.
         """
         for name, value in os.environ.items():
             paths = (Path(part) for part in value.split(os.pathsep) if os.path.isabs(part) and is_own(part))
@@ -378,11 +396,12 @@ class Copy:
             )
 
     def _check_listing(self, folder: Path, root: Path, used: Mapping[str, list[str]]) -> None:
-        """Raise CannotRun if the earlier commit's code listed `folder`, and the copy lacks git-ignored entries of it.
+        """Raise CannotRun if `folder` in the copy lacks git-ignored entries that it has in today's checkout.
 
-        Python also lists each folder that it imports from. So in a folder with Python files that were read, missing
-        subfolders are accepted. If the system is a separate program, so are missing files of a type that it did not
-        read.
+        The earlier commit's code listed this folder, so the missing entries may have changed its outputs. But Python
+        itself lists each folder that it imports from. So the check is looser if a `.py` file was read in or below the
+        folder. Missing subfolders are then accepted. If the system is a separate program, a missing file is accepted
+        too, unless the program read a file with the same extension in that folder.
         """
         if not folder.is_relative_to(self.folder):
             return

@@ -124,11 +124,11 @@ def compared_with(job: Job, name: str, criteria: tuple[Criterion, ...], records:
 
 
 def _filled_in(baseline_cases: Record, cases: Record) -> Iterator[tuple[Any, ...]]:
-    """Yield the rows of the baseline's cases, with their input and expected value taken from the candidate's `cases`.
+    """Yield the baseline's case rows, with missing inputs and expected values copied from the candidate's `cases`.
 
-    The baseline keeps its own value where the two really differ. An imported file may lack these values, or hold them
-    as text, and its cases must still be matched with the candidate's. The rows have no metadata, group or recorded
-    output.
+    An imported file may lack these values, or hold the number 7 as the text "7". Its cases would then not match the
+    candidate's. So the candidate's value is used wherever the two values may be the same. Where they really differ, the
+    baseline's value is kept. The rows have no metadata, group or recorded output.
     """
     ours = {case_id: content for case_id, *content in cases.rows("case_id", "input", "expected")}
     for case_id, *content in baseline_cases.rows("case_id", "input", "expected"):
@@ -226,11 +226,11 @@ def with_new_scores(job: Job, records: Records) -> Job:
 
 
 def with_baseline_outputs(job: Job, earlier: Job, baseline: Records) -> Job:
-    """Return the job with the `baseline` outputs, which a pairwise judge is shown beside the candidate's.
+    """Return the job with the outputs in `baseline` added, for a pairwise judge to compare with the candidate's.
 
-    A job that decides on stored scores cannot ask the judge again, and gets no outputs. Instead, its baseline is marked
-    as not judged unless it is the one that the judge saw, which is that of `earlier`, the job before this baseline was
-    set.
+    A job that decides on stored scores gets no outputs, because it cannot call the judge again. Its stored pairwise
+    scores hold only for the baseline that the judge saw. `earlier` is the job as it was before the new baseline was
+    set, so it has that baseline. If the new baseline is a different one, it is marked `is_not_judged`.
     """
     if job.suite:
         return job.adding(given=Given(baseline_outputs=_paired(job.cases, job.suite.replicates, baseline)))

@@ -32,13 +32,16 @@ _LATER_COMPARISONS = 20  # how many comparisons made after a run are read, to se
 
 
 def guarded(job: Job, baseline: Bundle, reference: str) -> Job:
-    """Return the job with a guard against passing by comparison with itself, if its baseline is a blocked run.
+    """Return the job with a guard, so that a blocked system cannot pass by being compared with its own blocked run.
 
-    `reference` is the name that the user gave for the baseline. The guard applies if a comparison blocked that run. It
-    also applies if anything blocked it, `reference` starts with `latest`, and the job does not decide again on a stored
-    run. It never applies if a person signed that run off. The job then records digests of that run's outputs and, if a
-    comparison blocked it and its fingerprint identifies it, of its system, and will not pass if its own are the same.
-    The job's spec must already have the baseline.
+    `reference` is the name that the user gave for `baseline`. The job's spec must already have that baseline. The guard
+    is added in two cases, unless a person signed the baseline run off:
+    - A comparison blocked the baseline run.
+    - Any rule blocked the baseline run, and `reference` starts with `latest`. This case does not apply to a job that
+      decides again on a stored run.
+
+    A guarded job cannot pass if its outputs equal the baseline run's. In the first case, it also cannot pass if its
+    system has the same fingerprint, provided that equal fingerprints prove the systems to be the same.
     """
     summary = baseline.summary()
     is_retry = reference.startswith("latest") and "parent" not in job.about  # and no new decision on a stored run
@@ -95,10 +98,15 @@ def _was_blocked_by_comparison(store: Store, summary: Summary) -> bool:
 def with_baseline(job: Job, reference: str) -> Job:
     """Return the job with the baseline that `reference` names: a stored run, `git:REF` or `variant:NAME`.
 
-    A commit or a variant is only recorded in the job here, and is run later. `git:REF` falls back on `last-allowed` if
-    there is no change of code to test, and then on the commit before the change. The baseline `last-allowed` brings its
-    anchor, and leaves the job unchanged if no run has been allowed yet. If no trusted key signed the stored run, a new
-    run is marked for a person's review, and any other job raises Untrusted.
+    A commit or a variant is only recorded in the job here, and is run later. If `git:REF` finds no change of code to
+    test, `last-allowed` is used instead. If no run has been allowed yet either, the commit before the latest change is
+    used.
+
+    `last-allowed` also adds an older, second baseline (see `with_anchor`). If `reference` is `last-allowed` and no run
+    has been allowed yet, the job is returned unchanged.
+
+    If no trusted key signed the stored run, a job that runs a suite is marked for a person's review. Any other job
+    raises Untrusted.
     """
     if job.suite and reference.startswith(VARIANT_PREFIX):
         return _with_variant(job, job.suite, reference)

@@ -293,10 +293,12 @@ def _arm(
 ) -> Arm:
     """Return the settings for one side of a diagnosis, the control or the treatment, which runs `rag` on `cases`.
 
-    `name` is the side's name, and `all_cases` are all of the run's cases, which give each case its seed. The values
-    `of` (the run and criterion) and `own` (`control`, or the kind of intervention) are added to the cache keys, so that
-    the run's own results are not reused. Both sides share one new retrieval, so that they differ only in the
-    intervention. Each side makes its own calls to generate and to score.
+    `name` is the side's name. `all_cases` are all cases of the diagnosed run, which give each case its seed.
+
+    `of` names the diagnosed run and the criterion. It goes into every cache key, so that the diagnosed run's results
+    are not reused. `own` is "control" or the kind of intervention. It goes only into the keys for generating and
+    scoring. So each side generates and scores anew, but the two sides share retrieval calls that have the same
+    settings.
     """
 
     def salted(stage: Stage, *, is_shared: bool = False) -> Stage:

@@ -86,11 +86,13 @@ def _size(summary: dict[str, Any]) -> int:
 
 
 def _since_release(job: Job) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
-    """Return the summaries of the suite's blocked runs since its last release, and that release's summary or None.
+    """Return the summaries of the blocked runs since the suite's last release, and the summary of that release.
 
-    Runs without decisions are ignored. A run is released if it was not blocked, or was signed off. At most
-    `_BLOCKED_RUNS` blocked runs are read. Runs that were blocked for vanished cases do not count towards that limit, so
-    retrying cannot push the larger run out of view.
+    A release is a run that was not blocked, or that a person signed off. If none is found, the second value is None.
+    Runs without decisions are ignored.
+
+    At most `_BLOCKED_RUNS` blocked runs are read. A run that was blocked because cases had vanished does not count
+    towards that limit. Otherwise, enough retries would hide the older run that still had those cases.
     """
     summaries: list[dict[str, Any]] = []
     counted = 0

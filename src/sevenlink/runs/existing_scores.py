@@ -151,10 +151,13 @@ def is_file(reference: str) -> bool:
 
 
 def widened(store: Store, reference: str, suite: str) -> str:
-    """Return a run id in place of `reference`, if that is `latest` or the like and `suite` has no such run.
+    """Look up a reference such as `latest` among the runs of all suites, if `suite` itself has no such run.
 
-    The reference is then looked up among the runs of all suites. Any other reference is returned unchanged. This is for
-    imported results: files of one evaluation often differ in name, and so are imported as different suites.
+    Return the id of the run that is found. Return `reference` unchanged if `suite` has the run, or if `reference` is a
+    file or does not start with `latest`.
+
+    This helps with imported results. The suite's name may come from the file's name, so `monday.csv` and `tuesday.csv`
+    can become two suites although they are results of one evaluation.
     """
     if reference.startswith("latest") and not is_file(reference):
         try:

@@ -45,12 +45,14 @@ _SUBMODULE = "160000"  # its mode in a tree
 
 
 def merge_base(job: Job, reference: str) -> GitBaseline | None:
-    """Return the commit where HEAD branched off from the `git:REF` reference, to be run as the baseline.
+    """Return the commit at which HEAD branched off from REF in `git:REF` (the merge base), to be run as the baseline.
 
-    The result is None if there is no change of code to test. That is so in a run that a schedule or an event started.
-    It is also so if HEAD is itself that commit, and either the uncommitted edits touch only documentation, tests and
-    workflows, or this is CI, whose own steps made them. Raise ConfigError if the suite is in no git checkout, or if the
-    reference or the common commit cannot be found.
+    The result is None if there is no change of code to test. That is so in three cases:
+    - A schedule or an event started the run.
+    - HEAD is the merge base, and any uncommitted edits touch only documentation, tests and workflows.
+    - HEAD is the merge base, and this is a CI job. Any uncommitted edits are then taken to come from CI's own steps.
+
+    Raise ConfigError if the suite is in no git checkout, or if REF or the merge base cannot be found.
     """
     name = reference.removeprefix(GIT_PREFIX)
     if job.options.origin.get("trigger"):
@@ -127,11 +129,12 @@ def _before_the_move(top: Path, branch: str) -> str | None:
 
 
 def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
-    """Return `commit` or, if the branch's latest runs were blocked, the earlier commit that they were compared with.
+    """Return the commit to use as the baseline: `commit`, or an earlier one if the branch's latest runs were blocked.
 
-    Only the runs in the git history `line` count, and none that tested only uncommitted edits. A blocked run whose
-    baseline has no known commit gives its own commit's parent. Without this step, the next push would be compared with
-    the blocked change, and pass although the loss is still there.
+    For example, commit B was compared with A and blocked, and now C is pushed. Compared with B, C would pass although
+    it still has B's regression. So A is returned. If the commit of B's baseline is unknown, B's parent is returned.
+
+    Only runs of commits in the git history `line` count. A run that tested only uncommitted edits is ignored.
     """
     for entry, record in finished_runs(job.store, job.name, job.variant):
         if not record["summary"]["decisions"] or not line.holds(record["summary"] | {"dirty": False}):

@@ -73,9 +73,11 @@ def history(
 def _commits_of(branch: str | None, of_runs: set[str | None]) -> set[str | None] | None:
     """Return the git commits whose runs the history should list, or None if it should list all runs.
 
-    These are the commits of `branch` or, by default, of the checkout. By default the set also holds None, which stands
-    for runs made outside git. Without a `branch`, the result is None if the working directory is no checkout, is a
-    shallow clone, or has none of the commits in `of_runs`. With a `branch`, those cases raise ConfigError.
+    Without `branch`, the set has HEAD and its ancestors. It also has None, so that runs made outside git are listed.
+    With `branch`, the set has only that branch's commits.
+
+    Git cannot select the runs if the working directory is no checkout, is a shallow clone, or has none of the runs'
+    commits (`of_runs`). The result is then None without `branch`, and ConfigError is raised with `branch`.
     """
     try:
         commits = set(git(Path(), "rev-list", "--end-of-options", branch or "HEAD", "--").split())

@@ -98,10 +98,10 @@ def decided_with(record: RunRecord) -> dict[str, Any]:
 
 
 def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
-    """Return whether a run called each case fewer times than it could have, because its comparison was settled early.
+    """Return whether a stored run may have too few calls per case to be the baseline of a later run.
 
-    This applies to a comparison with a commit or a variant, unless the run was signed off. Such a run may have too few
-    calls per case to be the baseline of a later run.
+    That is so if the run was compared with a commit or a variant, and made fewer rounds of calls than it was allowed. A
+    round is one call of every case. The result is False for a run that a person signed off.
     """
     rounds = decided_with(record).get("rounds")
     is_short = rounds and rounds["made"] < (rounds.get("most") or 0)
@@ -133,12 +133,14 @@ def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) 
 
 
 def anchor_holder(store: Store, runs: Iterator[tuple[Entry, RunRecord]], evaluators: object) -> Entry | None:
-    """Return the stored run from which the scores of the anchor can be read, or None.
+    """Return the newest stored run that has the anchor's scores, or None.
 
-    The anchor is the first run in a chain of allowed `runs`, each the baseline of the next, and later runs of the chain
-    carry a copy of its scores. The chain starts at a run that had no baseline or was signed off, and includes no run
-    whose evaluators differ from `evaluators`. `runs` come newest first, and `evaluators` is a value from
-    `evaluators_of`. The chain also ends at a run whose content was removed.
+    Allowed runs form a chain, in which each run is the baseline of the next. The anchor is the first run of the chain.
+    Later runs in the chain keep a copy of the anchor's scores.
+
+    `runs` are the allowed runs, newest first. The search returns the first that has such a copy, had no baseline, or
+    was signed off. It does not go back past a run whose content was removed, or whose `evaluators_of` value differs
+    from `evaluators`. If no run matches, the oldest run that the search accepted is returned.
     """
     holder = None
     for entry, record in runs:
@@ -156,11 +158,11 @@ def evaluators_of(nodes: list[dict[str, Any]]) -> object:
 
 
 def latest_unless_bad(store: Store, suite: str, variant: str | None) -> Entry | None:
-    """Return the suite's newest run, skipping those that failed a rule or a comparison and were not signed off.
+    """Return the suite's newest run that is not bad (see `is_bad`), or None if there is none.
 
-    The result is None if all are skipped. A run that did not complete is not skipped. A run without rules could hide a
-    failure, so once a run has been skipped, an older one without rules is returned only if it was a skipped run's
-    baseline.
+    A bad run that a person signed off is accepted, and so is a run that did not complete. A run without rules may have
+    the same failure as a bad run, since nothing checked it. So if it is older than a skipped bad run, it is accepted
+    only if it was the baseline of a skipped run.
     """
     baselines_of_bad: set[str | None] = set()
     for entry in register.entries(store, suite, variant=variant):
@@ -178,9 +180,12 @@ def latest_unless_bad(store: Store, suite: str, variant: str | None) -> Entry | 
 def needed_runs(store: Store, suite: str, variant: str | None) -> dict[str, str]:
     """Return the runs that must not be deleted because `last-allowed` may need them, as a map from id to reason.
 
-    Which run `last-allowed` means depends on the commit. So three allowed runs are kept: the newest, the newest without
-    uncommitted edits, and the newest of those that had no `git:` baseline. For each, so is the run that holds the
-    scores of its anchor, the first run in its chain of baselines.
+    Which run `last-allowed` means depends on the commit that is checked out. So up to three allowed runs are kept:
+    - The newest.
+    - The newest that has a commit and no uncommitted edits.
+    - The newest that has a commit, no uncommitted edits and no `git:` baseline.
+
+    For each of these, the run that has its anchor's scores is kept too (see `anchor_holder`).
     """
     runs, needed = list(good_runs(store, suite, variant, None)), dict[str, str]()
     clean = [each for each in runs if each[1]["summary"].get("commit") and not each[1]["summary"].get("dirty")]

@@ -36,8 +36,9 @@ _TEMPLATE = re.compile(r"\{[{%].*?[%}]\}", re.DOTALL)
 def check_meaning(suite: Suite, project: Project, stages: Mapping[str, Stage], cases: Record) -> None:
     """Raise ConfigError if a config value that was set is never read, or if an evaluator probably has a mistake.
 
-    Such a mistake is a setting that looks mistyped, or a tool-call evaluator whose default `match` would pass any call
-    in the cases that expect none.
+    Two mistakes in evaluators are caught. One is a setting that looks mistyped. The other is a tool-call evaluator that
+    states no `match` although some cases expect no tool call. The default `match` would pass those cases whatever the
+    system called.
     """
     _check_config_is_read(suite, project, stages)
     for evaluator in suite.evaluators:
@@ -49,13 +50,15 @@ def check_meaning(suite: Suite, project: Project, stages: Mapping[str, Stage], c
 
 
 def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> None:
-    """Raise ConfigError if the system never reads a config value that the user expects to have an effect.
+    """Raise ConfigError if the user set a config value that the system never reads.
 
-    Those are the values set by a flag, a variant or a trigger, and those named like a setting of `chat`. Otherwise a
-    run with `--set model=new` could approve a model that it never called.
+    Otherwise a run with `--set model=new` could approve a model that it never called. The values that are checked are
+    those set by a flag, a variant or a trigger. For a `chat` system, `config.model`, `config.temperature` and
+    `config.max_tokens` are checked too, because they do not change the `chat` settings of the same names.
 
-    It also raises if a trigger sets a value that has no default, or if the suite declares no `config` and a value is
-    set that the code does not read as `config["KEY"]`.
+    ConfigError is raised in two more cases:
+    - A trigger sets a key that has no default under `system.config`.
+    - The suite declares no `config`, and a key is overridden that the code does not read as `config["KEY"]`.
     """
     system = suite.system
     overridden = [name.removeprefix("config.") for name in suite._overridden if name != "version"]
@@ -140,7 +143,8 @@ def check_rules_can_fail(spec: Spec, cases: Record) -> None:
 def _bounds(spec: Spec, metric: Metric) -> tuple[float, float]:
     """Return the lowest and the highest value that a metric can take.
 
-    A mean of scores with no declared range counts as 0 to 1, since it is decided on only if they are True or False.
+    The mean of a criterion with no declared range gets the bounds 0 and 1. Rules on such a mean can be decided only if
+    every score is True or False.
     """
     criterion = spec.criterion(metric.source)
     if metric.form.of_passes:
@@ -261,12 +265,14 @@ def check_trials(job: Job) -> list[str]:
 
 
 def require_checked_out(suite: Suite, *, is_given: bool) -> bool:
-    """Return whether the system's version names the git commit that is checked out.
+    """Return whether the system's version names the checked-out commit. Raise ConfigError if it names another commit.
 
-    Raise ConfigError if it names another commit. `is_given` is true if the version comes from outside the suite file,
-    such as from a flag. A version that names no commit gives False. A version in the suite file is not checked, and
-    gives False, except if it looks like a commit hash and the system's code is in this checkout, since a remote service
-    has commits of its own.
+    A version that names no commit gives False. Pass `is_given=True` if the version comes from outside the suite file,
+    such as from a flag. Such a version is always checked.
+
+    A version in the suite file is checked only if it looks like a commit hash and the system runs code from this
+    checkout. Otherwise the result is False. For example, a remote service's version may be a commit of another
+    repository.
     """
     version, is_local = suite.system.version, suite.system.runs_own_code
     if not version or not (is_given or (is_local and HASH.fullmatch(version))) or not (commit := head(suite.root)):

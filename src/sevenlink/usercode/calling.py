@@ -23,8 +23,10 @@ _loop_lock = threading.Lock()
 def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -> int:
     """Return how many positional arguments to pass to a user's function, or raise ConfigError if it cannot take them.
 
-    `takes` names the arguments on offer, of which the function may leave out the last `optional`. An optional argument
-    is passed if the function's parameter in that place has no default, or has the argument's name.
+    `takes` names the arguments that Sevenlink can pass, and `optional` says how many of the last ones may be left out.
+    An optional argument is passed if the parameter in its position has no default, or has the same name. With
+    `takes=("input", "config")` and `optional=1`, `f(x, y)` and `f(x, config=None)` get 2 arguments. `f(x)` and `f(x,
+    debug=False)` get 1.
     """
     least = len(takes) - optional
     try:

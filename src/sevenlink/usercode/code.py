@@ -37,9 +37,11 @@ _BYTECODE = re.compile(r"/__pycache__/([^./]+)\.[^/]*pyc$")
 class Code:
     """A piece of users' code (an entry module or a function object), with everything that it was seen to use.
 
-    An entry module is the module that the suite names, such as `app` in `app:answer`. It gets its own copies of the
-    project's modules. So an edit takes effect in a long-lived process, two suites may each have an `app.py`, and a
-    module that something else imported earlier is still watched.
+    An entry module is the module that the suite names, such as `app` in `app:answer`. Each entry module imports its own
+    copies of the project's modules. This has three benefits:
+    - An edited file is loaded anew, even in a long-lived process.
+    - Two suites can each have their own `app.py`.
+    - A module's import is watched even if other code had already imported that module.
     """
 
     def __init__(self, project: "Project", entry: str | Callable[..., Any]) -> None:
@@ -171,8 +173,9 @@ class Code:
     def _imports_and_texts(self) -> tuple[set[str], set[str]]:
         """Return the top-level modules that the user's code imports, and the string constants in that code.
 
-        The project's own modules are left out of the imports. The user's code includes a package that is the entry
-        module, or was installed from a folder or from git.
+        The project's own modules are left out of the imports. Besides the user's files, two kinds of installed package
+        are searched as the user's code: the package that has the entry module, and any that was installed from a folder
+        or from git.
         """
         imports = self.watcher.imported.copy().union(*(each.imports for each in self._sources.values()))
         loaded = packages.with_dependencies(imports - set(self._modules.names), self._packages)
@@ -208,8 +211,9 @@ class Code:
 class Program(Code):
     """Users' code that runs in another process, where Sevenlink cannot see everything that it depends on.
 
-    So its footprint always lists an unwatched dependency, of the kind `way` (PROCESS or NATIVE) and with the phrase
-    `why` for messages. Whoever starts the process tells `watcher` which files it is known to use.
+    Its footprint therefore always says that something was not watched. `way` is the kind of thing, PROCESS or NATIVE.
+    `why` is a phrase that explains this in messages to the user. The code that starts the process must report to
+    `self.watcher` the files that the program is known to use.
     """
 
     def __init__(self, project: "Project", executable: str, way: str, why: str) -> None:

@@ -187,10 +187,13 @@ def _importer() -> Modules | None:
 
 
 def _redirected(name: str, *, is_lookup: bool = False) -> str:
-    """Return the module name that an absolute import should load, which may be the alias of the importer's own copy.
+    """Return the name of the module that `import name` should really load.
 
-    If the importer has no copies of its own, another code's copy that holds the name is renamed to an alias first. That
-    is not done with `is_lookup`, which is true for pickle, since pickle only looks up a loaded module.
+    Code with its own copies of the project's modules gets its own copy, which may have an alias such as
+    `app__sevenlink2`. Any other code gets `name` itself. If a private copy is using that name, the copy is first
+    renamed to an alias, so that the importing code does not get it.
+
+    With `is_lookup`, no copy is renamed. This is for pickle, which only looks up a module that is already loaded.
     """
     top = name.partition(".")[0]
     if not top or top.startswith(("__", "sevenlink")) or "__sevenlink" in top or top in sys.builtin_module_names:

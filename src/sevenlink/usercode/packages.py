@@ -237,11 +237,12 @@ def installed_in(path: list[str]) -> dict[str, str]:
 
 
 def other_version(installed: Mapping[str, str], changed_files: Iterable[str], copy: Path, top: Path) -> str | None:
-    """Return a message if an installed package may not be the version that an earlier commit asked for, or else None.
+    """Return a message if an installed package may not have the version that an earlier commit requires, or else None.
 
-    `installed` has the versions by package. `copy` is a folder with that commit's files, and `top` is today's checkout.
-    A package is reported if a requirements file among `changed_files` asks for it differently in the two, unless the
-    earlier one names exactly the installed version.
+    `installed` has the versions by package. `copy` is a folder with the earlier commit's files, and `top` is today's
+    checkout. Only the requirements and lock files among `changed_files` are read. A package is reported if its version
+    constraint in such a file differs between `copy` and `top`. It is not reported if the file in `copy` pins exactly
+    the installed version.
     """
     for name in sorted(filter(declares_packages, changed_files)):
         then, now = (path.read_text(errors="replace") if path.is_file() else "" for path in (copy / name, top / name))

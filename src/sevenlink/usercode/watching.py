@@ -135,10 +135,11 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _responsible() -> list[Watcher] | None:
-    """Return the watchers of the users' code that caused the current audit event.
+    """Return the watchers of the users' code that caused the current audit event, such as opening a file.
 
-    The list is empty if Sevenlink caused it, and the result is None in a library's own thread. If the cause is unclear,
-    all watchers that could be meant are returned. At worst this causes calls that the cache could have saved.
+    The list is empty if Sevenlink caused the event. The result is None if the event comes from a library's own thread.
+    If it is unclear whose code caused it, the watchers of all possible causes are returned. A wrong guess is safe: at
+    worst, a cached answer is not reused and the call is made again.
     """
     if (known := running()) is not None:
         return known
