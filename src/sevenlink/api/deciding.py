@@ -117,9 +117,11 @@ def is_revalidated(store: Store, summary: Summary, bundle: Bundle, notes: list[s
 def _same_decision_signed_off(again: Job, warnings: list[str], keys: Keys) -> Summary | None:
     """Return the summary of an earlier identical decision that a person has signed off, or None if there is none.
 
-    `again` is the job that would make that decision anew. Identical means on the same run, with the same spec, baseline
-    and evidence on judges. This lets a CI step pass when it is rerun after a sign-off. A decision that no trusted key
-    signed is skipped, with a message appended to `warnings`. `keys` check the sign-offs.
+    This lets a CI step pass when it is rerun after a sign-off. `again` is the job that is about to decide. An earlier
+    decision is identical if it was on the same run, with the same spec, baseline, labels and validations.
+
+    A decision that no trusted key signed is skipped, and a message is appended to `warnings`. `keys` are the public
+    keys whose sign-offs count.
     """
     signed = set(again.store.names(signoffs.FOLDER))
     given = {name: record.sha256 for name, record in again.records.items()}

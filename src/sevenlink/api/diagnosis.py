@@ -19,7 +19,8 @@ from sevenlink.vocabulary import Status
 class Diagnosis(NamedTuple):
     """What `sevenlink diagnose` shows: a summary, the document for `--json`, and the names of the criteria covered.
 
-    `of_answers` names the criteria that score a RAG system's answers, on which an intervention could tell more.
+    `of_answers` names the criteria that score a RAG system's answers rather than its retrieval. Failures of those
+    criteria can be investigated further with `diagnose --intervention`.
     """
 
     summary: Summary

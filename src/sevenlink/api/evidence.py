@@ -112,12 +112,14 @@ def expire(
 ) -> Report:
     """Remove the evidence bundles that are older than an age such as 90d, and return a report of what was removed.
 
-    With `content`, remove only the cases' inputs, outputs and reasons, wherever they are stored, and keep the scores.
-    Bundles that baselines need are kept, as are damaged ones. Old cache entries go too and, without `keep_labels`, so
-    do the removed runs' texts that people labelled.
+    Without `yes`, nothing is removed, and the report says what would be. With `content`, the scores are kept, and only
+    the cases' inputs, outputs and reasons are removed, wherever they are stored.
 
-    Each removal leaves a tombstone, which is a record of it with `by` and `reason`. `sign_tombstones` also signs
-    earlier tombstones that are unsigned. Without `yes`, nothing is removed, and the report says what would be.
+    Bundles that are needed as baselines are kept, and so are damaged bundles. Old cache entries are removed. People's
+    labels stay, but lose the text that they quote from the removed runs. `keep_labels` keeps that text.
+
+    Each removal leaves a record, called a tombstone, that states `by` and `reason`. With `sign_tombstones`, the
+    unsigned tombstones of earlier removals are signed too.
     """
     order = Order("expire", _stated("by", by), _stated("reason", reason), signing_key(sign_key))
     if sign_tombstones and not order.sign_key:

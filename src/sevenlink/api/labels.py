@@ -29,9 +29,11 @@ def open_judged(
 ) -> Judged:
     """Open a stored run's outputs and verdicts for one criterion that a model judge scored.
 
-    With `sign_key`, the labels and validations stored through the result are signed, and only signed ones are read. The
-    run itself may be unsigned, since people see the outputs that they label. Pass `signs_verdicts` when what is signed
-    depends on the judge's stored verdicts: the run must then have a trusted signature too.
+    With `sign_key`, the returned object signs the labels and validations that it stores, and reads only signed ones.
+
+    The run itself need not be signed for labelling, because people see for themselves the outputs that they label. Set
+    `signs_verdicts` if you will sign something that relies on the run's verdicts, such as a validation. A trusted key
+    must then have signed the run.
     """
     plain = Store(store)
     sealed = trusting(plain, sign_key, trust)

@@ -57,8 +57,8 @@ def _from_files(
 ) -> list[RankedSystem]:
     """Return the files' results as systems to rank. Raise ConfigError if a file's results are incomplete.
 
-    The criteria of all files are determined together, and with those of the first of `runs`, so that a score has the
-    same range in every system.
+    A criterion must have the same range of scores in every system. So its range is worked out from all files together.
+    `runs` are the stored runs in the same ranking, and the first run's criteria are taken into account too.
     """
     settle(files, reading, runs[0].scores.spec.criteria if runs else ())
     ranked_systems = []
@@ -80,11 +80,13 @@ def _reading_for_metric(reading: importers.Options, metric: str | None) -> impor
 def _ranking_of(
     ranked_systems: Sequence[RankedSystem], metric_id: str | None, files: Sequence[Results] = ()
 ) -> Ranking:
-    """Rank the systems by one metric, and name the cheapest of those that could be the best and are not blocked.
+    """Rank the systems by one metric. If `metric_id` is None, a default metric is chosen.
 
-    If `metric_id` is None, a default metric is chosen. `files` only supply the assumptions and warnings from reading
-    them. No cheapest is named unless all of those systems have a cost. The intervals use the highest confidence level
-    that any system asks for.
+    The ranking also names the cheapest contender. A contender is a system that could be the best and is not blocked by
+    its gate. None is named if any contender's cost is unknown.
+
+    The intervals use the highest confidence level that any system asks for. `files` are used only for the assumptions
+    and warnings that arose in reading them.
     """
     ranked_systems = _named_apart(ranked_systems)
     specs = [each.scores.spec for each in ranked_systems]
@@ -129,9 +131,11 @@ def rank(
 ) -> Ranking:
     """Rank the systems of the given runs and files of results by one metric.
 
-    `reading` holds the fields of `importers.Options`. Each file is one system, unless `system` is given or the file is
-    the only reference. Then it is split into several, by the column `system` or by one with a usual name such as
-    "model". Raise ConfigError for fewer than two systems, or for one that is incomplete.
+    `reading` holds the fields of `importers.Options`. Ordinarily each file is one system. If `system` names a column,
+    each file is split into one system per value of that column. A file that is the only reference is split even without
+    `system`, by a column with a usual name such as "model".
+
+    Raise ConfigError if there are fewer than two systems, or if a system's results are incomplete.
     """
     how, urls = importers.Options(**reading or {}), list(dict.fromkeys(filter(is_file, references)))
     if not urls and (system or how != importers.Options()):

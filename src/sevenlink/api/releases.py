@@ -33,9 +33,10 @@ class Gated(NamedTuple):
 
 @dataclass(frozen=True)
 class Gate:
-    """Gets the decisions on stored runs with one set of keys and options.
+    """Returns the decision on each stored run that it is asked about, using the same keys and options for all.
 
-    It decides on a run's scores again if it has a `policy` or a baseline, or if the evidence on a judge has changed.
+    Ordinarily that is the stored decision. A new decision is made from the run's scores if `policy` or
+    `options.baseline` is set, or if a judge's validation or labels have changed.
     """
 
     store: Store
@@ -73,15 +74,18 @@ def gate(
     public_keys: Sequence[str] = (),
     signoff_keys: Sequence[str] = (),
 ) -> Summary:
-    """Return the stored decision on a run, on `latest` or on a system version, or decide again on a run's scores.
+    """Return the decision on the run `reference`, on `latest`, or on the runs of `system_version`.
 
-    It decides again if a policy or a baseline is given, or if a judge's validation or labels have changed. With
-    `public_keys`, a run must be signed by one of them. `signoff_keys` are the keys whose sign-offs count.
+    Ordinarily this is the stored decision. A new decision is made from the run's scores if `policy` or `baseline` is
+    given, or if a judge's validation or labels have changed. With `public_keys`, one of those keys must have signed the
+    run. `signoff_keys` are the keys whose sign-offs count.
 
-    For `latest` or a version, `suites`, `system_config` and `variant` narrow which runs count. If several suites have
-    such a run, the summary with the worst decision is returned, or EvidenceError is raised if the worst outcome is that
-    a suite has no usable run. A policy or a baseline applies to one suite only: for a plain `latest` the newest run is
-    taken, and otherwise several suites raise ConfigError.
+    For `latest` or a version, each suite contributes one run, and `suites`, `system_config` and `variant` narrow which
+    runs count. The summary with the worst decision is returned. If the worst outcome is a suite without a usable run,
+    EvidenceError is raised.
+
+    `policy` and `baseline` apply to one suite only, so ConfigError is raised if several suites contribute. The
+    exception is `latest` without `suites`, for which only the newest run is used.
     """
     is_release = reference is None or choosing.is_latest(reference)
     if (reference is None and system_version is None) or (not is_release and system_version is not None):

@@ -46,8 +46,8 @@ class Logged(NamedTuple):
 def usable(store: Store, entry: Entry) -> Entry:
     """Return `entry` if its run can serve as a baseline, and otherwise raise an error that says why not.
 
-    A run cannot serve if its bundle or content was removed, or if it is incomplete, a diagnosis, or stopped early.
-    `entry` is the run's entry in the store's register of runs.
+    A baseline must be a COMPLETE run that did not stop early and is not a diagnosis. Neither its bundle nor its content
+    may have been removed. `entry` is the run's entry in the register (the store's list of runs).
     """
     record = read(store, entry)
     if removed := record.get("removed"):

@@ -105,10 +105,11 @@ def policy_digest(policy: Policy) -> str:
 
 
 def tag_files(digests: dict[str, str], info: bytes, stated: bytes, sealed: bytes | None) -> dict[str, bytes]:
-    """Return the files of a BagIt folder that lie outside `data/`, by name, with the tag manifest last.
+    """Return the content of each file of a bundle that lies outside `data/`, by name. The tag manifest comes last.
 
-    `digests` are the SHA-256 digests of the files in `data/`, `info` is the content of `bag-info.txt`, `stated` is the
-    in-toto statement, and `sealed` is the envelope with the statement's signature, or None for an unsigned bundle.
+    BagIt calls these files tag files. `digests` has the SHA-256 of each file in `data/`. `info` is the content of
+    `bag-info.txt`. `stated` is the in-toto statement. `sealed` is the envelope with the statement's signature, or None
+    for an unsigned bundle.
     """
     tags = {"bagit.txt": DECLARATION, "bag-info.txt": info, MANIFEST: _manifest(digests), STATEMENT: stated}
     if sealed:
@@ -156,7 +157,7 @@ class Bundle(Bag):
         return signer(self.file(path).read(), sealed, trusted, self.folder.url(beside))
 
     def is_as_stated(self) -> bool:
-        """Return whether the bundle's manifest and its statement list exactly the same data files and digests."""
+        """Return whether the manifest and the in-toto statement list the same files and digests under `data/`."""
         return subjects_of(self.statement()) == {
             name: value for name, value in self.digests.items() if name.startswith("data/")
         }

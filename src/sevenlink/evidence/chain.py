@@ -48,9 +48,10 @@ class Past(NamedTuple):
     trend: list[dict[str, Any]]
 
     def findings(self, run: Attempt, records: Records) -> list[Finding]:
-        """Return audit findings on what changed, if `run` allows a system that an earlier run blocked, or else `[]`.
+        """Return audit findings that say why `run` let through a system that an earlier run blocked.
 
-        `records` are the records of `run`. Those of the earlier runs are read from their bundles.
+        The list is empty if no block was lifted. `records` are the records of `run`. The earlier runs' records are read
+        from their bundles.
         """
 
         def record_of(each: Attempt, name: str) -> Record | None:
@@ -64,10 +65,10 @@ class Past(NamedTuple):
         return None
 
     def carried(self, run: Attempt) -> dict[str, Any]:
-        """Return the suite's recent history, to be stored in this run's register record for the next run to read.
+        """Return the suite's recent history, for storing with `run` in the register. The suite's next run reads it.
 
-        `attempts` describes `run` and then the newest earlier runs. `awaited` has the ids of runs that are still
-        unfinished.
+        The key `attempts` has a short description of `run`, followed by descriptions of the newest earlier runs. The
+        key `awaited` has the ids of the runs that are still unfinished.
         """
         attempts = [each.model_dump(mode="json", exclude_defaults=True) for each in (run, *self.attempts[:_CARRIED])]
         return {"attempts": attempts, "awaited": self.awaited}
@@ -87,8 +88,8 @@ def newest_first(attempts: list[Attempt]) -> list[Attempt]:
 def earlier_runs(store: Store, suite: str, run_id: str, variant: str = "") -> Past:
     """Read a suite's recent runs from the register, leaving out the run `run_id` and skipping damaged records.
 
-    The runs of all variants are included. Only the result's `trend` (the past results that the report plots) is limited
-    to the variant whose slug is `variant`, or to the runs without a variant if `variant` is empty.
+    The runs of all variants are read. `variant` affects only the result's `trend`, which is the list of past results
+    that the report plots. `variant` is the slug of the variant to plot, or "" to plot the runs that have no variant.
     """
     entries = {entry.id: entry for entry in register.entries(store, suite, None) if entry.id != run_id}
     finished = [entry for entry in entries.values() if entry.finished]

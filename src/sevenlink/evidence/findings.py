@@ -177,15 +177,17 @@ class Finding(BaseModel):
 def findings_of(
     run: Attempt, earlier: Iterable[Attempt], suspects: Iterable[Attempt], record_of: RecordOf
 ) -> list[Finding]:
-    """Return findings that say what changed, if `run` gave ALLOW or WARN to a system which earlier runs blocked.
+    """Return findings that say why `run` gave ALLOW or WARN to a system that earlier runs blocked.
 
-    There is at most one finding of each kind. `earlier` are the suite's runs that finished before `run`, newest first.
-    Those are searched for blocks of other systems that gave the same outputs. `suspects` are searched for blocks of the
-    same system, so the caller may pass `earlier` again, or only its runs of that system. `record_of` loads a run's
-    record by name.
+    Two lists of earlier runs are searched. Both are newest first.
 
-    Only blocks since the last run that let the system through count. A run that was made only as a baseline gets no
-    finding, and a mere rerun is reported only if nothing else changed.
+    - `suspects` is searched for blocks of the same system. It may hold all earlier runs, or only that system's runs.
+    - `earlier` holds all earlier runs. It is searched for blocks of other systems that gave the same outputs as `run`.
+
+    Each search stops at the first run that it finds with ALLOW or WARN. `record_of(run, name)` loads a run's record.
+
+    There is at most one finding of each kind. A pass by mere rerunning is reported only if there is no other finding. A
+    run that was made only to be a baseline gets no findings.
     """
     if run.action not in (Action.ALLOW, Action.WARN):  # WARN lets a release through too
         return []
@@ -224,10 +226,10 @@ def _blocks_of_other_systems(run: Attempt, earlier: Iterable[Attempt]) -> Iterat
 
 
 def _outputs(run: Attempt, record_of: RecordOf) -> dict[int, set[int]]:
-    """Return hashes of a run's outputs, by the hash of their input and replicate, so that two runs can be compared.
+    """Return {hash of an input and a replicate number: hashes of the outputs for it}, for comparing two runs.
 
-    A hash also covers the stages' outputs, the kind of error and the transcript. `record_of` loads a run's record by
-    name. The result is empty if the run has no outputs, or its records are gone.
+    An output's hash also covers the stages' outputs, the kind of error and the transcript. `record_of(run, name)` loads
+    a run's record. The result is empty if the run has no outputs, or its records are gone.
     """
     cases, observed, told = (record_of(run, name) for name in ("cases", "observe", "transcript"))
     if not cases or not observed or all(text in (None, "null") for (text,) in observed.rows("output")):
@@ -248,9 +250,11 @@ def _are_alike(one: dict[int, set[int]], other: dict[int, set[int]]) -> bool:
 def _changes_since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_alike: bool = False) -> list[Finding]:
     """Return a finding for each change between the `blocked` run and `run` that could have lifted the block.
 
-    The changes are a loosened policy, another baseline and removed cases. If there is none, a mere rerun is reported,
-    unless `is_alike` is true, which means that the two runs tested different systems that gave the same outputs.
-    `record_of` loads a run's record by name.
+    Three changes are looked for: a loosened policy, another baseline and removed cases. If none is found, a finding may
+    say that the system passed merely by being run again (see `_rerun`).
+
+    `is_alike` says that the two runs tested different systems that gave the same outputs. No rerun is reported then.
+    `record_of(run, name)` loads a run's record.
     """
     rules = _blocking(blocked)
     changes: dict[Kind, str | None] = {
@@ -268,11 +272,16 @@ def _changes_since(blocked: Attempt, run: Attempt, record_of: RecordOf, *, is_al
 
 
 def _is_earlier_attempt(one: Attempt, run: Attempt) -> bool:
-    """Return whether the earlier run `one` tested the same system as `run`, and so belongs to its history.
+    """Return whether the earlier run `one` tested the same system as `run`.
 
-    Systems are matched by fingerprint or, if either has none, by version or settings. A change of seed alone does not
-    make another system. A run that is derived from a stored run, for example to try a stricter policy, is matched only
-    with its parent and with that parent's other derived runs. A run of another variant matches only if it gave BLOCK.
+    Two systems are the same if their fingerprints are equal, or if only their seeds differ. If either run has no
+    fingerprint, an equal system version or equal settings are enough.
+
+    There are two exceptions:
+
+    - A derived run, such as a `gate` with a stricter policy, has a parent: the run whose scores it uses. A derived run
+      matches only that parent and the parent's other derived runs.
+    - If `one` is of another variant than `run`, it matches only if it gave BLOCK.
     """
     if one.variant != run.variant and one.action != Action.BLOCK:  # a block is not lifted in another variant's history
         return False
@@ -309,9 +318,10 @@ def _shown(value: float | None) -> str:
 
 
 def _successors(rule: RuleOutcome, run: Attempt) -> list[RuleOutcome]:
-    """Return the rules of `run` that test the same thing as `rule`, whatever their ids, limits and evaluators.
+    """Return the rules of `run` that correspond to `rule`, which is a rule of an earlier run.
 
-    A rule with the same id comes first.
+    Two rules correspond if they differ at most in their ids, limits and evaluators. A rule with the id of `rule` comes
+    first.
     """
     return sorted((each for each in run.rules if each.subject == rule.subject), key=lambda each: each.id != rule.id)
 
@@ -376,11 +386,13 @@ def _clusters(cases: Record, names: list[str], among: set[str]) -> set[frozenset
 
 
 def _rerun(blocked: Attempt, run: Attempt, rules: list[RuleOutcome]) -> str | None:
-    """Describe how a blocked system passed merely by being run again, or return None if that is not what happened.
+    """Return a phrase that says that a blocked system passed merely by being run again, or None if it did not.
 
-    `rules` are the rules that blocked the run `blocked`. The result is None if `run` reused outputs of that run, as it
-    does when errors are retried or cases are added. It is also None if more cases or replicates settled an undecided
-    rule, or if the block was not due to the scores.
+    `rules` are the rules that blocked the run `blocked`. The result is None in each of these situations:
+
+    - The two runs share outputs, as when errors are retried or cases are added.
+    - The rules were only undecided, and `run` settled them with more cases or replicates.
+    - The block was not due to the scores, but to errors for example.
     """
     if not set(blocked.makers).isdisjoint(run.makers):
         return None

@@ -53,10 +53,11 @@ _OPEN_PREDICATE = ("system", "packages", "git", "preceding", "findings")
 def redacted_tables(records: Records, facts: Iterable[CaseAttribute], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:
     """Yield the name and the redacted table of each record that holds content, such as inputs or outputs.
 
-    A redacted table has the same rows as its record, with nulls in place of content, `salt` plus a serial number in
-    place of each id, and a column for each case attribute in `facts`. Each table is an iterator of parts, so that only
-    ids and attributes are ever held in memory for all rows at once. Records that hold no content are skipped, because
-    the copy shares them with the bundle.
+    A redacted table has the same rows as its record. Content becomes null. Each id becomes `salt` plus a serial number.
+    The table gains a column for each case attribute in `facts` that applies to the record.
+
+    Each table is an iterator of parts, to save memory. Only ids and attributes are held for all rows at once. A record
+    without content is skipped, because the redacted copy uses the bundle's own file.
     """
     by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
     for name in SCHEMAS:
@@ -126,10 +127,11 @@ def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) 
 
 
 def redacted_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
-    """Return what the redacted copy's statement says about the run, given what the full bundle's says (`predicate`).
+    """Return the facts about a run that go into the redacted copy's in-toto statement.
 
-    Only fields that are free of content are kept. Of each node, that is its link and version, since its settings hold
-    prompts. `salt`, the random prefix of the ids in the redacted tables, is added.
+    `predicate` holds the facts in the full bundle's statement. Only the fields without content are kept. A node keeps
+    only its link and version, because its settings can hold prompts. `salt` is added as a field. It is the random
+    prefix of the ids in the redacted tables.
     """
     return {name: predicate.get(name) for name in _OPEN_PREDICATE} | {
         "run": {name: value for name, value in predicate["run"].items() if name in OPEN_FIELDS},
@@ -166,10 +168,11 @@ def redacted_documents(
 
 
 def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records) -> Node:
-    """Return a run's redacted tables as a cache node, whose fact `salt` is the random prefix of the ids in them.
+    """Return a node whose records are a run's redacted tables.
 
-    The node is loaded from the cache, or else built and stored there, only for a run of at least `CACHED_FROM` cases. A
-    smaller run's is always built, since the requests to the store would cost more than they save.
+    The node's `facts["salt"]` is the random prefix of the ids in the tables. A run of at least `CACHED_FROM` cases
+    loads the node from the cache, or else builds it and caches it. A smaller run always builds it, because the requests
+    to the store would take longer than building.
     """
     code = {"release": __version__, "code": wording()}
     node = Node("twin", 1, code | {"facts": [each.name for each in _attributes(summary, spec)]}, records)

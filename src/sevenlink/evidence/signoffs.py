@@ -84,11 +84,12 @@ def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, 
 def read(
     store: Folder, summary: Summary, bundle_sha256: str, trusted: Keys = ()
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """Return a run's valid sign-offs, oldest first, and a note about each sign-off that no `trusted` key signed.
+    """Return a run's sign-offs that count, oldest first, and a message about each sign-off that does not count.
 
-    Raises if a sign-off is damaged or belongs to another bundle, or if there are sign-offs and none is trusted. Without
-    `trusted` keys, every undamaged sign-off is valid, signed or not. `bundle_sha256` is the digest of the run's bundle,
-    which each sign-off must name.
+    With `trusted` keys, a sign-off counts only if one of those keys signed it. Without them, every sign-off counts.
+    Raises if the run has sign-offs and none of them counts.
+
+    Also raises if a sign-off is damaged, or names another bundle than the one whose digest is `bundle_sha256`.
     """
     folder, found, refused = f"{FOLDER}/{summary.run_id}", [], []
     names = store.names(folder)

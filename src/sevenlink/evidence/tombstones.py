@@ -61,7 +61,10 @@ def _folder(bundle: str) -> str:
 
 
 def listed(store: Store) -> dict[str, list[str]]:
-    """Map the path of each bundle that has tombstones to the paths of those and of their signatures, oldest first."""
+    """Return {bundle's path: paths of its tombstones and of their signature files, oldest first}.
+
+    A bundle without a tombstone is left out.
+    """
     found = defaultdict(list)
     for path in sorted(store.sizes(FOLDER)):
         if path.endswith(".json") and path.count("/") == 2:

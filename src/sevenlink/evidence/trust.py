@@ -1,8 +1,10 @@
 """Decides which stored runs and objects a command may rely on.
 
-A bundle must be the one that the register recorded for its run. A command that was given keys also relies only on what
-one of them signed, so a run's signature vouches for the stored inputs that the run used. `store/sealed.py` applies that
-rule to the cache, labels and validations, and `open_bundle` applies it to stored runs.
+A run's bundle must have the digest that the register (the store's list of runs) recorded for that run.
+
+A command that was given keys has a second rule: it uses only what one of those keys signed. So when such a command
+signs a run, the signature also vouches for everything that the run read from the store. `store/sealed.py` applies this
+rule to the cache, labels and validations. `open_bundle` applies it to stored runs.
 """
 
 import os
@@ -39,9 +41,9 @@ def require_recorded(bundle: Bundle, record: dict[str, Any]) -> None:
 def open_bundle(store: Store, entry: register.Entry) -> Bundle:
     """Open a finished run's bundle, or its redacted copy if the content was removed.
 
-    Raises if the bundle has expired, or is not the one that the run recorded. If the store was opened with trusted
-    keys, this raises Untrusted unless one of those keys signed the run. That key is noted as one on which this command
-    relied.
+    Raises if the bundle has expired, or if its digest is not the one in the register. If the store was opened with
+    trusted keys, raises Untrusted unless one of those keys signed the run. The signing key's id is added to
+    `store.trust.used`, the keys whose signatures the current command has relied on.
     """
     record = register.read(store, entry)
     if record.get("removed") == "expired":
@@ -58,9 +60,11 @@ def open_bundle(store: Store, entry: register.Entry) -> Bundle:
 def _signer(store: Store, entry: register.Entry, record: dict[str, Any], bundle: Bundle) -> str:
     """Return the id of the trusted key that signed a run, or raise Untrusted.
 
-    Untrusted is also raised if the bundle's files, or the run's record in the register (the store's list of runs),
-    differ from what was signed. The register is not signed, so a copy of an old run could otherwise pass for a new run,
-    or for a run of another release. `record` is that record, and `entry` is the run's entry in the register.
+    `entry` identifies the run in the register (the store's list of runs), and `record` is what the register stores
+    about it. Untrusted is also raised if `record` or the bundle's list of files differs from what was signed.
+
+    The register needs this check because it is not signed. Otherwise someone could register an old signed bundle as a
+    new run, or as a run of another release.
     """
     assert store.trust
     try:
@@ -97,10 +101,11 @@ def key_text(sign_key: str | None) -> str | None:
 def trusting(store: Store, sign_key: str | None, trust: Sequence[str] | None = None) -> Store:
     """Return a view of the store that signs what is written, and shows only what a trusted key signed.
 
-    `sign_key` defaults to SEVENLINK_SIGN_KEY. `trust` lists the public keys that are trusted besides that key, and
-    defaults to SEVENLINK_TRUST. The store itself is returned if it signs already, or if there is no signing key. Giving
-    `trust` without a signing key raises ConfigError. Bundles, baselines and sign-offs stay visible in the view, and
-    their readers check them against the keys.
+    `sign_key` defaults to SEVENLINK_SIGN_KEY, and is itself trusted. `trust` lists further public keys to trust, and
+    defaults to SEVENLINK_TRUST. `store` is returned unchanged if it is such a view already, or if there is no signing
+    key. Giving `trust` without a signing key raises ConfigError.
+
+    The view never hides bundles, baselines or sign-offs. The code that reads those checks their signatures.
     """
     if store.trust and store.trust.own_id:
         return store
@@ -152,10 +157,11 @@ def is_trusted(store: Store, entry: register.Entry) -> bool:
 
 
 def require_signed_name(store: Store, reference: str, suite: str | None) -> None:
-    """Raise Untrusted unless a trusted key signed the latest assignment of the baseline name `reference` to a run.
+    """Raise Untrusted unless a trusted key signed the newest entry for the name `reference` in the log of baselines.
 
-    The assignments in `suite` are used if there are any, and otherwise those of all suites. Nothing is checked if the
-    store has no keys, or if `reference` is not the name of a baseline.
+    That entry says which run the name points to. The newest entry of `suite` is checked. If `suite` has no entry for
+    the name, the newest entry of any suite is checked. Nothing is checked if the store was opened without keys, or if
+    `reference` is not the name of a baseline.
     """
     if store.trust is None:
         return

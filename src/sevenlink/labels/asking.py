@@ -92,11 +92,11 @@ def _suite_folder(judged: Judged) -> Path:
 
 
 def _require_same(judged: Judged, judge: Evaluator, stage: Stage, why: str) -> None:
-    """Raise an error if a stored run's judge has changed since that run.
+    """Raise ConfigError if a stored run's judge has changed since that run.
 
-    It has changed if its settings, its code or a file that it has read so far differs from what the run recorded. A
-    copy of the judge with an edited rubric is not checked. `stage` is `judge` set up for scoring, and `why` is appended
-    to the error's message.
+    The judge's settings, its code and the files that it reads are compared with what the run recorded. A file is
+    compared only once the judge has opened it in this process. Nothing is checked if `judge` is a copy with an edited
+    rubric. `stage` is `judge` set up for scoring. `why` is appended to the error's message.
     """
     facts = judged.measure_facts() if stage.code else {}
     then: dict[str, str] = facts["read"][judge.criterion] if facts else {}
@@ -165,12 +165,14 @@ def with_recorded_verdicts(judged: Judged, labels: dict[str, Label]) -> Iterator
 def lapsed_record(
     job: Job, records: Records, caller: Caller | None, contradicted: Collection[str]
 ) -> dict[str, Record]:
-    """Build the `lapsed` record, which lists the judges that may have changed since they were validated.
+    """Build the `lapsed` record, which lists the judges whose validation does not apply to this run's verdicts.
 
-    The result maps "lapsed" to the record, or is `{}` if there is no such judge. Such a judge's validation says nothing
-    about its verdicts in this run. With a `caller`, each judge that is due for a check is first asked again about some
-    labelled outputs, and the outcome is stored. The criteria named in `contradicted` are listed too, because later
-    labels contradict their validation.
+    A judge is listed if it may have changed since it was validated. It is also listed if its criterion is in
+    `contradicted`, which names the criteria whose validation is contradicted by later labels. The result is `{"lapsed":
+    record}`, or `{}` if no judge is listed.
+
+    With a `caller`, each judge that is due for a check is first asked again about some labelled outputs. The outcome of
+    that check is stored.
     """
     scores, rows = Scores(job.spec, records), [{"criterion": name, "cause": "later_labels"} for name in contradicted]
     for criterion in (each for each in job.spec.criteria if each.name not in contradicted):
@@ -201,14 +203,16 @@ def lapsed_record(
 
 
 def _lapse(job: Job, checks: Checks, validated: float, first: float, last: float) -> str | None:
-    """Return a reason code if a known change of a judge may lie between its validation and this run's verdicts.
+    """Return why a judge's validation does not apply to this run's verdicts, or None if no known change prevents it.
 
-    `validated` is when the judge was validated, and `first` and `last` are the times of the run's oldest and newest
-    verdicts. The code is "changed" if the change was found after the validation, and "judged_before_change" if the
-    validation is newer than the change but some verdict is older. The result is None if no known change lies between.
+    `validated` is the time of the validation. `first` and `last` are the times of the run's oldest and newest verdicts.
+    `checks` says when the judge was last found to have changed.
 
-    It is also None in place of "changed" if a stored run is decided again, and its verdicts are no newer than the
-    validation or than the last check that found the judge unchanged.
+    - "changed": the change was found after the validation.
+    - "judged_before_change": the judge was validated after the change, but some verdict is older than the change.
+
+    A stored run that is decided again is spared "changed" if all its verdicts are known to precede the change. That
+    means that none is newer than both the validation and the last check before the change.
     """
     if validated > checks.changed:
         return "judged_before_change" if first < checks.changed else None
@@ -252,9 +256,11 @@ def _check(job: Job, criterion: Criterion, caller: Caller) -> str | None:
 def _chosen(pairs: list[Label], criterion: Criterion) -> list[Label]:
     """Choose the labelled outputs about which a judge is asked again, to check whether it has changed.
 
-    From the validation's rows that have a verdict and are not ties, up to `PER_SIDE` that people passed and as many
-    that they failed are taken, in a random order that changes every 12 hours. Which verdict the judge gave earlier does
-    not affect the choice, because the statistical test would not be valid if it did.
+    `pairs` are the rows of the judge's validation. Rows without a verdict are skipped, and so are rows that people
+    labelled a tie. Up to `PER_SIDE` outputs that people passed are chosen, and up to `PER_SIDE` that people failed. The
+    choice is random, and changes every 12 hours.
+
+    Whether the judge passed or failed an output must not affect the choice, or the statistical test would be invalid.
     """
     day = int(time.time() // SAME_OUTPUTS_S)
     judged = [pair for pair in pairs if pair["verdict"] is not None and pair["label_score"] != 0.5]

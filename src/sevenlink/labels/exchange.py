@@ -24,9 +24,10 @@ LabelsByContent = dict[str, dict[str, Any]]
 def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: float, by: str | None) -> dict[str, Any]:
     """Draw and store a sample of unlabelled outputs, write it to a label file, and return a report.
 
-    The file has up to `size` outputs, and `overlap` is the share of the new ones that a second person should label too.
-    If the person `by` is named, the file starts with the outputs that need their second opinion, and leaves out the
-    other outputs in files that other people are still labelling.
+    The file has up to `size` outputs. `overlap` is the share of the newly drawn outputs that two people should label.
+
+    `by` names the person who will label the file. If it is given, the file starts with the outputs that need a second
+    opinion from that person. The rest of the file avoids outputs that other people are still labelling.
     """
     awaiting, taken = _shared_out(judged, by) if by else ([], set[str]())
     seconds = judged.find(awaiting[:size])
@@ -47,11 +48,13 @@ def export_sample(judged: Judged, path: Path, size: int, seed: int, overlap: flo
 
 
 def _shared_out(judged: Judged, by: str) -> tuple[list[str], set[str]]:
-    """Return the outputs that need a second opinion from the person `by`, and the outputs that are taken by others.
+    """Return the outputs that need a second opinion from the person `by`, and the outputs that others are labelling.
 
-    An output is taken if it is in a sample that was exported for another person and is not fully labelled yet. That
-    person counts as having labelled it already, so it can need a second opinion before their file comes back. All
-    outputs are given as content digests.
+    Both are given as content digests. Someone else is labelling an output if it is in a sample that was exported for
+    them, and that sample is not fully labelled yet.
+
+    Such an output is treated as if its first label had arrived. So Bob can be asked for a second opinion on an output
+    in Ann's file before Ann returns that file.
     """
     people = {content: set(answers.by_person) for content, answers in judged.labels.answers().items()}
     samples = [sample for sample in judged.labels.samples() if sample["run_id"] == judged.run_id]
@@ -166,10 +169,12 @@ def _check_ids_alone(
 ) -> None:
     """Raise ConfigError if a label file that has case ids but no outputs seems to be about another run.
 
-    Only cases whose output in this run was neither drawn nor labelled before raise doubt. The file is refused if all
-    its cases are in one of the `samples`, where such a case has another output that still needs a label. It is also
-    refused if it labels such a case as a pass, and another output of that case was labelled so before. `labels` are the
-    file's labels, and `before` are those that are stored already.
+    `labels` are the file's labels, and `before` are the labels that are stored already. A case in the file is suspect
+    if its output in this run was never drawn for labelling and has no stored label. The file is refused in two
+    situations:
+
+    - One of the `samples` contains all of the file's cases, and awaits a label for another output of a suspect case.
+    - The file labels a suspect case as a pass, and another output of that case is already labelled as a pass.
     """
     ids = {label["case_id"] for label in labels.values()}
     new = {label["case_id"] for content, label in labels.items() if content not in before and not label["drawn"]}

@@ -42,9 +42,10 @@ class Output(NamedTuple):
 
     @property
     def content(self) -> str:
-        """The digest under which this output's label is stored: that of the output, input, expected value and context.
+        """The digest under which this output's label is stored. It covers output, input, expected value and context.
 
-        It does not depend on the judge, nor on the case id unless an imported score came without its output.
+        The digest does not depend on the judge. It ordinarily does not depend on the case id either. The exception is
+        an import of scores without outputs, where the case id and the digest of the scores are included.
         """
         return digest([*map(loads, self.parts), *self.stands_for])
 
@@ -85,9 +86,11 @@ def declared_judge(suite: Any, criterion: str) -> Evaluator | None:
 def outputs_of(judge: Evaluator | None, criterion: Criterion, records: Records, statuses: Any) -> Iterator[Output]:
     """Yield every output that people can label for this criterion, whether or not the judge gave a verdict on it.
 
-    Outputs that the criterion excludes are skipped, and so are those that leave the judge nothing to read, as when the
-    system failed. `judge` is None for an imported run, whose null outputs are skipped unless all of them are null.
+    An output is skipped if the criterion excludes it, or if the judge has nothing to read, as when the system failed.
     `statuses` is an Arrow column with the status of each output's score for this criterion.
+
+    `judge` is None for an imported run. In such a run, null outputs are skipped too. But if the import has only scores,
+    so that every output is null, they are yielded.
     """
     replicates = len(records["observe"]) // len(records["cases"])
     cases = chain.from_iterable(repeat(case, replicates) for case in records["cases"].rows("case_id", "group_id"))
@@ -214,12 +217,15 @@ class Draw(NamedTuple):
 
 
 def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False, taken: Collection[str] = ()) -> Draw:
-    """Draw a random sample of a run's outputs that includes up to `size` outputs without a label. It is not stored.
+    """Draw a random sample of a run's outputs that includes up to `size` unlabelled outputs. The sample is not stored.
 
-    Outputs are taken in a random order until that many have come up. Labelled outputs that come up on the way belong to
-    the sample too, or it would hold only the outputs that have changed since they were labelled. The order depends on
-    all of the run's outputs, so that a later run does not start with the same ones again. Outputs in `taken`, which
-    other people are labelling, are skipped. Raises ConfigError if nothing is left to label, unless `may_be_empty`.
+    The outputs are shuffled, and then taken in turn until `size` unlabelled ones have been taken. Labelled outputs that
+    come up on the way join the sample too. Without them the sample would be biased towards outputs that have changed
+    since an earlier run was labelled.
+
+    The shuffle depends on `seed` and on all of the run's outputs, so a run with other outputs gets another order.
+    `taken` has the digests of outputs to skip, because other people are labelling them. Raises ConfigError if nothing
+    is left to label, unless `may_be_empty`.
     """
     labelled, contents = judged.labels.current().keys(), {output.content for output in judged.outputs()}
     population, members, wanted = population_of(contents), list[str](), list[str]()
@@ -238,11 +244,14 @@ def draw(judged: Judged, size: int, seed: int, *, may_be_empty: bool = False, ta
 
 
 def members_of(samples: Iterable[dict[str, Any]], labelled: Collection[str]) -> set[str]:
-    """Return the digests of all outputs, labelled or not, in those samples that people have started to label.
+    """Return the digests of all outputs, labelled or not, in the samples that people have started to label.
 
-    `labelled` has the digests of the labelled outputs, and all `samples` must have been drawn from the same outputs. A
-    sample is left out as abandoned if every label given for it also belongs to an included sample that has no more
-    outputs left to label. A sample that needed no new label is always included.
+    `labelled` has the digests of the labelled outputs. All `samples` must have been drawn from the same set of outputs.
+
+    Samples can overlap, so a label in a sample does not prove that anyone worked on that sample. The samples are
+    therefore visited in order, starting with the one that lacks the fewest labels. A sample counts as started if it
+    asked for a label that has been given, and that output is in no sample counted before. A sample that asked for no
+    new label always counts.
     """
     members: set[str] = set()
     for sample in sorted(samples, key=lambda each: sum(content not in labelled for content in each["members"])):

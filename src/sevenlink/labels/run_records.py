@@ -67,14 +67,16 @@ def _grade(label: Label, criterion: Criterion) -> float | None:
 
 
 def judge_records(job: Job, records: Records, caller: Caller | None = None) -> dict[str, Record]:
-    """Build whichever of the records `sample`, `orders`, `new_outputs` and `lapsed` apply to a run's judges.
+    """Build the records about a run's judges, and return them by name. A record that does not apply is left out.
 
-    `sample` holds people's labels of a random sample of exactly these outputs, and `orders` holds a pairwise judge's
-    verdicts in each order of a pair. `new_outputs` lists the outputs that differ from the baseline's, and `lapsed` the
-    judges that may have changed. With a `caller`, a judge that is due for a check is asked again. The result maps the
-    names to the records. With `scope: suite`, it can also hold `baseline_labelled`.
+    - `sample` holds people's labels of a random sample of this run's outputs. It is left out at an interim analysis
+      before all cases have run, unless a stored run is being decided again.
+    - `baseline_labelled` holds people's labels of the baseline's outputs. It needs `sample` and `scope: suite`.
+    - `orders` holds a pairwise judge's verdicts with each output of a pair shown first in turn.
+    - `new_outputs` lists the outputs that differ from the baseline's.
+    - `lapsed` lists the judges that may have changed since they were validated.
 
-    A run that makes calls gets no `sample` at an interim analysis of only some of its cases.
+    With a `caller`, a judge that is due for a check is asked again about some labelled outputs.
     """
     rows = [
         row
@@ -131,8 +133,9 @@ def _baseline_labelled(job: Job) -> dict[str, Record]:
 def differs_from(bundle: Bundle, job: Job) -> bool:
     """Return whether the labels or judges' validations that `job` would use differ from those in the run's bundle.
 
-    The result is False if the bundle has a validation and the store has none, as when only the bundle was copied here.
-    A judge that has lapsed since, because it may have changed, counts as a difference too.
+    It also counts as a difference if a judge is now suspected of having changed since its validation. The result is
+    always False if the bundle has a validation and the store has none. That happens when a bundle is copied to another
+    store without its labels.
     """
     now = job.given.records() | labelled_record(job, job.records) | judge_records(job, job.records)
     if bundle.has("validation") and "validation" not in now:  # a decision stands where only its bundle was copied
@@ -223,9 +226,11 @@ def orders_record(spec: Spec, records: Records) -> dict[str, Record]:
 def _sample(job: Job, criterion: Criterion, records: Records) -> Iterator[dict[str, Any]]:
     """Yield the rows of the `sample` record: for each output, whether it was drawn for labelling, and its label.
 
-    Nothing is yielded if no labelled sample fits this run. A drawn sample is used only once `judges validate` has been
-    run after the draw. If every output has a label, all outputs serve as the sample without that step. A pair of
-    identical outputs needs no person's label, and gets that of a tie.
+    If every output has a label, all outputs form the sample. Otherwise a stored sample is needed. It must have been
+    drawn from exactly this run's set of outputs, and `judges validate` must have been run after the draw. Without such
+    a sample, nothing is yielded.
+
+    For a pairwise criterion, a pair of identical outputs is labelled a tie without asking a person.
     """
     labels, since = Labels(job.store, slug(job.name), criterion), validated_at(job.store, job.name, criterion)
     given = labels.current()

@@ -47,10 +47,12 @@ class Grades(NamedTuple):
 
     @classmethod
     def of(cls, criterion: Criterion, written: set[str]) -> "Grades":
-        """Return the parser for a criterion's labels, given the set of all label texts in a file.
+        """Return the parser for a criterion's labels. `written` is the set of all label texts in a file.
 
-        The texts decide whether 1 and 0 mean pass and fail. They do for a judge without a scale. For a judge with a
-        scale they are grades, unless they are the only numbers written and one of them lies outside the scale.
+        `written` decides whether "1" and "0" are grades, or mean pass and fail. For a judge without a scale, they
+        always mean pass and fail. For a judge with a scale, they mean pass and fail only if the file has no other
+        number and has a 0 or 1 that is outside the scale. For example, on a scale of 1 to 5, a file with only 0 and 1
+        is read as fail and pass. A file with 1 and 3 is read as grades.
         """
         numbers = {text for text in written if _NUMBER.fullmatch(text)}
         if criterion.range is None:

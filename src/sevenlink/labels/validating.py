@@ -154,10 +154,10 @@ def spent(state: RunState) -> dict[str, Any]:
 
 
 def _marked_as_drawn(judged: Judged, rows: list[Label], open_run: Callable[[str], Judged]) -> list[Label]:
-    """Return the labels, with `drawn` set on each one that can count as part of a random sample.
+    """Return the labels in `rows`, with `drawn` set on each one that can count as part of a random sample.
 
-    A label that was given outside a sample counts if its output came up in a later sample, or if every output of its
-    run has a label. `open_run` opens another run by its id.
+    A person may have labelled an output of their own choice. Such a label counts if a random sample later included that
+    output, or if every output of its run has a label. `open_run` opens another run by its id.
     """
     if all(pair["drawn"] for pair in rows):
         return rows
@@ -191,11 +191,13 @@ def _require_current_verdicts(judged: Judged) -> None:
 def _without_tuning(
     judged: Judged, spec: Spec, rows: list[Label], open_run: Callable[[str], Judged], state: RunState
 ) -> tuple[list[Label], int]:
-    """Discount the labels that an edited rubric may have been tuned on, so that they cannot validate that rubric.
+    """Keep an edited rubric from being validated by the labels that it may have been tuned on.
 
-    Those are the labels that were seen as disagreements under another rubric, and with which the judge now agrees.
-    Return `rows` with the verdicts on those labels made missing, and the number of such labels. If that leaves the
-    judge undecided, but the labels that no other rubric was tried on validate it, return only those labels, and 0.
+    A label is suspect if it was shown as a disagreement under another rubric, and the judge now agrees with it.
+    Ordinarily the result is `rows` with the verdicts on suspect labels made missing, and the number of suspect labels.
+
+    Those missing verdicts can leave the validation undecided. Then the fresh rows are tried alone: those whose labels
+    no other rubric was tried on. If the fresh rows validate the judge, the result is the fresh rows and 0.
     """
     if not judged.rubric:
         return rows, 0
@@ -258,10 +260,12 @@ def try_rubric(
 ) -> dict[str, Any]:
     """Report how often the judge agrees with people and where it disagrees, and try an edited `rubric` if given.
 
-    An edited rubric is tried by calling the judge on all labelled outputs, and the report also lists the verdicts that
-    the edit corrects and those that it breaks. No validation is stored, but a note of the disagreements shown is, so
-    that a later validation can allow for tuning. With `this_run_only`, labels of other runs' outputs are left out.
-    Outputs on which people still disagree always are.
+    To try an edited rubric, the judge is called on all labelled outputs. The report then also lists the verdicts that
+    the edit corrects and the verdicts that it breaks.
+
+    Outputs on which people still disagree with each other are left out. With `this_run_only`, other runs' outputs are
+    left out too. No validation is stored. The store only notes which disagreements were shown, because a later rubric
+    may be tuned on them.
     """
     state, criterion, judge = RunState(), judged.criterion, judged.evaluator
     state.listeners.append(progress)

@@ -132,8 +132,8 @@ def passes_of_rounds(change: CaseChange) -> tuple[str, str]:
 def what_changed(summary: Summary, most: int = 5, quoted: Callable[[str], str] = str) -> str:
     """Return a phrase that lists the files and settings that changed since the baseline, or "" if none did.
 
-    The changes that the system was seen to read come first. About `most` changes are named, each formatted by `quoted`,
-    and the rest are counted. The changes that were not seen to be read are labelled so.
+    First come the changed files and settings that the system is known to have read. The others follow after the words
+    "not seen to be read". About `most` names are given, each formatted by `quoted`. The rest are only counted.
     """
 
     def named(changes: Sequence[Change], room: int) -> str:
@@ -181,9 +181,12 @@ def leading_patterns(summary: Summary, most: int) -> list[Pattern]:
 def next_steps(summary: Summary) -> list[str]:
     """Return the texts of a run's recommended next steps.
 
-    If several rules advise looking at the change, that advice is given only once. It is replaced by the `diagnose
-    --intervention revert` command if the baseline is a git commit, something other than a model changed, and the
-    leading pattern is among cases that got worse.
+    Several rules may give the general advice to look at what changed since the baseline. Only the first such text is
+    kept. It is replaced by the command `diagnose --intervention revert` if all of these hold:
+
+    - The baseline is a git commit.
+    - Something other than a model changed.
+    - The first of `leading_patterns` describes cases that got worse.
     """
     texts = [step.text for step in summary.recommendation]
     general = [text for text in texts if _LOOK_AT_CHANGE.fullmatch(text)]
@@ -223,10 +226,10 @@ def is_let_through(summary: Summary, decision: Decision) -> bool:
 
 
 def worst_first(summary: Summary) -> list[Decision]:
-    """Return a run's decisions, with the rules that did not pass first.
+    """Return a run's decisions, with those that did not pass first.
 
-    Those rules keep the order of their next steps, so the rule that the headline names comes first. The decisions of
-    one rule are ordered FAIL, MANUAL_REVIEW, INSUFFICIENT_EVIDENCE.
+    The rules are in the order in which `summary.recommendation` gives advice on them. So the rule that the headline
+    names comes first. The decisions of one rule are ordered FAIL, MANUAL_REVIEW, INSUFFICIENT_EVIDENCE.
     """
     places = {step.rule: at for at, step in enumerate(summary.recommendation)}
 
@@ -250,8 +253,8 @@ def by_rule(summary: Summary) -> dict[str, list[Decision]]:
 def leading_decisions(summary: Summary, most: int) -> list[Decision]:
     """Return up to `most` decisions to show at the top of a summary, with only the worst decision of each rule.
 
-    A rule is skipped if that decision has no interval. Decisions that passed are returned only if all the remaining
-    ones passed.
+    A rule is skipped if its worst decision has no interval. If any of the other rules did not pass, only the decisions
+    that did not pass are returned.
     """
     worst = [each[0] for each in by_rule(summary).values() if each[0].method]
     return ([each for each in worst if each.state != State.PASS] or worst)[:most]

@@ -52,9 +52,10 @@ _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
 
 def refuse_ambiguous(case_id: str, runs: Iterable[StoredRun]) -> None:
-    """Raise ConfigError if this id names different cases in different suites of `runs`.
+    """Raise ConfigError if `case_id` names different cases in different suites of `runs`.
 
-    The cases count as the same if there is one input that the id has had in every suite that uses it.
+    For each suite, the inputs that the id has had in its runs are collected. The id is accepted if at least one of
+    those inputs occurs in every suite that uses the id.
     """
     inputs: dict[str, set[str]] = defaultdict(set)
     for run in (run for run in runs if _CASES in run.files):
@@ -73,9 +74,11 @@ def refuse_ambiguous(case_id: str, runs: Iterable[StoredRun]) -> None:
 def revealing_copies(case_id: str, runs: list[StoredRun]) -> set[str]:
     """Return the paths of the redacted tables of cases that could still identify the case that is being erased.
 
-    A redacted table has no inputs or outputs, but it keeps slice values and classes. It identifies the case if fewer
-    than `_CROWD` cases share such a value of it. A run whose content is already gone has no case ids, so its table is
-    returned if it holds a value that another run of the suite shows to be rare.
+    A redacted table has no inputs or outputs, but it keeps each case's slice values and classes. Such a value is rare
+    if fewer than `_CROWD` cases have it. A table is returned if the erased case has a rare value in it.
+
+    If a run's content was removed earlier, the case cannot be found in that run by its id. That run's table is returned
+    if it holds one of the rare values that the case has in other runs of the suite.
     """
     rare: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by suite: the columns and values
     found = set()
@@ -167,9 +170,13 @@ class Erasure:
     def _cache(self) -> list[str]:
         """Return the paths in the cache that the erasure must delete.
 
-        They are the files that match or cannot be read, and everything that was cached by a run with a match. For such
-        a run's suite, all stored model replies and the calls of unfinished runs go too, and so do the cached results of
-        `try`. Searching alone is not enough, because cached calls name no case and need not contain the text.
+        Deleting the files that match the search is not enough, because a cached call names no case and need not contain
+        the text. So all of these are deleted:
+
+        - files that match or cannot be read;
+        - everything that was cached by a run in which a match was found;
+        - in the suite of such a run, all stored model replies, and everything cached by unfinished runs;
+        - if there is any such run, all cached results of `sevenlink try`.
         """
         runs = {each.run.id for each in self.removals if self.matched.intersection(_paths(each.run))}
         cached = {path: each for path, each in self.found.items() if path.startswith("cache/")}
@@ -232,10 +239,11 @@ class Erasure:
         self._delete_signed(path)
 
     def _restate_move(self, path: str) -> None:
-        """Store a new copy of the baseline log's entry at `path`, in the eraser's name and with the reason "(erased)".
+        """Store a copy of the entry at `path` in the log of baselines, with its reason replaced by "(erased)".
 
-        The caller deletes the original. Without the copy, that would point the baseline's name back to an earlier run.
-        No copy is stored if it would still hold the text that is being erased.
+        The copy's author is the person who asked for the erasure. The caller then deletes the original entry. Without
+        the copy, the baseline's name would fall back to the run that it pointed to before. No copy is stored if the
+        copy would still hold the text that is being erased.
         """
         folder, _, name = path.rpartition("/")
         stated, later = self.store.read_json(path), f"{int(name[:17]) + 1:017d}"

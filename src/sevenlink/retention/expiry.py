@@ -147,10 +147,14 @@ def _remaining_work(run: StoredRun, order: Order, *, sign_tombstones: bool) -> R
 
 
 def needed_by_baselines(store: Store) -> dict[str, str]:
-    """Map the id of each run that must be kept because it serves as a baseline to a phrase that says why.
+    """Return {run id: phrase that says why} for each run that must be kept because it is or may become a baseline.
 
-    These are the runs that baseline names point to, and those that a suite's last run was compared with or its next run
-    may be compared with. The latter can include the last run itself, for `baseline: latest`.
+    These runs are kept:
+
+    - each run that a baseline's name points to;
+    - the runs that `baseline: last-allowed` needs, in a suite that may compare with a baseline;
+    - the baseline of a suite's newest run, and that newest run too, since `baseline: latest` would use it next. Neither
+      is kept for this reason if the baseline was a commit or a variant that was run for the comparison.
     """
     needed: dict[str, str] = {}
     entries = list(register.entries(store, kinds=None))
@@ -169,11 +173,12 @@ def needed_by_baselines(store: Store) -> dict[str, str]:
 
 
 def _expire_texts(store: Store, run_ids: Set[str], sign_key: str | None, made: Report) -> None:
-    """Remove the texts that labels and validations quote from these runs, such as inputs, outputs and notes.
+    """Remove the texts that labels and validations quote from the runs `run_ids`, such as inputs, outputs and notes.
 
-    The labels and verdicts themselves stay, and are still found by the digest of their output. The files are counted in
-    `made`, which also gets those that are damaged or cannot be signed again. Nothing is changed unless
-    `made.is_done` is true.
+    The labels and verdicts themselves stay, and are still found by the digest of their output.
+
+    `made` is the report to fill in. It gets the number of rewritten files, and a message about each file that is
+    damaged or cannot be signed again. In a dry run (`made.is_done` is false), no file is rewritten.
     """
     files, contents = LabelFiles(store, sign_key), set[str]()
     for folder in LABEL_FOLDERS:  # labels come first, since only they name the run of a content

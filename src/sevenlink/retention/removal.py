@@ -42,7 +42,11 @@ LABEL_FOLDERS = ("labels", "validations")
 
 
 class Order(NamedTuple):
-    """A request for a removal: the command, who asks and why, and the key that signs the tombstones."""
+    """A user's request to remove evidence, made with `sevenlink expire` or `sevenlink erase`.
+
+    `command` says which of the two was run. `by` is who asked, and `reason` is why. Each removal of a bundle or its
+    content leaves a record, called a tombstone, and `sign_key` signs that record.
+    """
 
     command: Literal["expire", "erase"]
     by: str | None
@@ -131,9 +135,11 @@ class Removal(NamedTuple):
 def plan_removal(run: StoredRun, removed: Removed, order: Order, *, anew: bool = False) -> Removal | None:
     """Plan the removal of a run's whole bundle or only of its content, or return None if that was done already.
 
-    `removed` is "expired" for the whole bundle and "withheld" for the content. A bundle without an intact redacted copy
-    is removed whole, whichever it asks for. With `anew`, a new record of the removal (a tombstone) is planned even if
-    an earlier one says the same.
+    `removed` is "expired" to remove the whole bundle, or "withheld" to remove only the content. If the bundle has no
+    intact redacted copy, it is removed whole even for "withheld".
+
+    The plan includes a record of the removal (a tombstone). An existing tombstone for the same kind of removal is
+    reused, unless `anew` is true.
     """
     earlier, record = run.tombstone(), run.record()
     kept = run.redacted_files() if removed == "withheld" and not (earlier and earlier.removed == "expired") else None
@@ -159,10 +165,11 @@ def _tombstone(run: StoredRun, removed: Removed, order: Order, earlier: Tombston
 
 
 def _history(run: StoredRun, record: dict[str, Any]) -> tuple[History, bool]:
-    """Return what the record of a run's removal must keep of the suite's history, and whether the bundle is intact.
+    """Return the `History` to keep in a removed run's tombstone, and whether the run's bundle is intact.
 
-    `record` is the run's record in the register, with which an intact bundle must agree. Without an intact bundle, the
-    history holds only what the register or the folder's name tells.
+    `record` is what the register stores about the run. A bundle is intact if its files match its manifests and, for a
+    finished run, its digest is the one in `record`. The history is read from an intact bundle. Otherwise it describes
+    only the run itself, from `record` or else from the name of the bundle's folder.
     """
     with suppress(*_UNREADABLE):
         bundle = bundle_at(run.store, run.path)
@@ -248,8 +255,8 @@ def report(removals: list[Removal], order: Order, *, is_done: bool) -> Report:
 class LabelFiles:
     """Rewrites files of labels and validations when text is removed from them.
 
-    A signed file is rewritten only if there is a signing key that trusts it. Otherwise the new file would be unsigned,
-    and runs that sign would lose the labels that remain in it.
+    A signed file is rewritten only if there is a `sign_key` to sign the new file, and a trusted key signed the old one.
+    Runs that use a signing key ignore unsigned files, so they would not see the labels in an unsigned new file.
     """
 
     def __init__(self, store: Store, sign_key: str | None) -> None:

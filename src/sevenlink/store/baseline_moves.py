@@ -59,11 +59,14 @@ def suite_of(store: Store, move: Move, suites: Mapping[str, str]) -> str | None:
 
 
 def named_run(store: Store, name: str, suite: str | None, suites: Mapping[str, str]) -> str | None:
-    """Return the id of the run that the baseline `name` points to in `suite`, or None if the name is unknown.
+    """Return the id of the run that the baseline `name` points to in `suite`, or None if no suite has that name.
 
-    Raises ConfigError if only other suites have that baseline. If `suite` is None and several suites have it, this
-    raises too, unless the newest move of each is of format 1, which names no suite: then the newest of them wins. A
-    move whose suite is unknown counts for any suite. `suites` maps run ids to the slugs of their suites.
+    Raises ConfigError if only other suites have the baseline. A move whose suite is unknown counts for any suite.
+    `suites` maps run ids to the slugs of their suites.
+
+    If `suite` is None and several suites have the baseline, the name is ambiguous and ConfigError is raised. Moves of
+    the store's format 1 are the exception, because they name no suite. If every suite's newest move is of format 1, the
+    newest move of all is used.
     """
     current: dict[str | None, Move] = {suite_of(store, move, suites): move for move in moves(store, name)}
     if not current:

@@ -62,11 +62,16 @@ class Question:
         return cls(version, commit, override_digests(system_config), variant, needs_rules)
 
     def is_about(self, facts: Facts) -> bool:
-        """Return whether the run or attempt described by `facts` had the system version that this question asks about.
+        """Return whether a run or attempt had the system version that this question asks about.
 
-        A commit hash may be abbreviated, and may match the run's commit in place of its version, unless that version is
-        a label or another hash. If the question has no version, every run matches. The run may still not count for the
-        release: `objection` checks that.
+        `facts` describes the run or attempt. It matches in each of these situations:
+
+        - The question has no version, or the two versions are equal.
+        - Both versions are commit hashes, and one is an abbreviation of the other.
+        - The question's version is the hash of the commit at which the run was made. This does not apply if the run's
+          own version is another commit's hash, or is a name given from outside the suite (`version_is_label`).
+
+        A run that matches may still not count for the release. `objection` checks that.
         """
         theirs = facts.get("system_version") or ""
         if self.version is None or theirs == self.version:
@@ -84,9 +89,12 @@ class Question:
     def objection(self, facts: Facts) -> str | None:
         """Return why a run of the right version does not count for this release, or None if it counts.
 
-        `facts` is the run's summary. The run may have had another commit, other `--set` values or no rules, each of
-        which counts against it only if this question cares about it. Uncommitted changes count against it only if the
-        question's version stands for a commit.
+        `facts` is the run's summary. These are the possible reasons:
+
+        - The run was of another commit than the question's `commit`, and `commit_may_differ` is false.
+        - The run had uncommitted changes, and the question's version stands for a commit.
+        - The run had other `--set` values than the question's `overrides`. If `overrides` is None, any values will do.
+        - The run completed without rules, and the question has `needs_rules` set.
         """
         commit = facts.get("commit")
         if self.commit and commit and commit != self.commit and not self.commit_may_differ:
@@ -107,8 +115,8 @@ class Question:
     def commit_may_differ(self) -> bool:
         """Return whether a run of another commit can count for this release.
 
-        That is so when the command names both a variant and a version, because the version may be that of a service
-        which is built elsewhere.
+        It can if the question has both a variant and a version. Such a version may belong to a service that is built
+        elsewhere, and then says nothing about a commit of this repository.
         """
         return bool(self.variant and self.version)
 
@@ -136,11 +144,11 @@ class Answer(NamedTuple):
 
 
 def answers(store: Store, question: Question, suites: Sequence[str] = ()) -> list[Answer]:
-    """Return for each suite its newest run of the release in `question`, or an error that says why it has none.
+    """Return an `Answer` for each suite: its newest run of the release in `question`, or an error if it has none.
 
-    If no `suites` are named, every suite that tried the release is included, and the one that ran last comes first. For
-    `latest`, that suite's run also sets the version that the other suites' runs must have. If nothing ran, the result
-    is a single item with an error.
+    If `suites` is empty, every suite that tried to run the release gets an answer. The suite that ran most recently
+    comes first. If the question is about `latest`, the other suites' runs must not have another system version than
+    that first suite's run. If no suite has a run of the release, the result is one `Answer` with an error.
     """
     tried: list[Entry | Attempt] = [*register.entries(store, variant=question.variant)]
     tried += register.listed_attempts(store, None, question.variant)
@@ -175,10 +183,10 @@ class _Search:
 
     @property
     def is_lacking(self) -> bool:
-        """Return whether the suite has rules and ran the version in question, but none of those runs counts.
+        """Return whether the suite ran the requested version with rules, but has no run that counts for the release.
 
-        Runs that are passed over for their `--set` values are ignored, and the result is always False for `latest`.
-        This is valid only after `answer` was called.
+        For example, its only run of that version had uncommitted changes. A run that was rejected for its `--set`
+        values is ignored here. The result is always False for `latest`. Call `answer` first.
         """
         tried = (facts for facts, why in self.passed_over if facts.get("decisions") and _OTHER_SETTINGS not in why)
         return self.question.version is not None and not self.stamp and any(tried)
@@ -186,9 +194,11 @@ class _Search:
     def answer(self, beside_version: str | None = None) -> Answer | None:
         """Return an `Answer` for the suite's newest run or attempt that counts for the release, or None if none does.
 
-        The answer holds an error instead of a run if a record is unreadable, if the match is an attempt that never
-        became a run, or if `latest` is ambiguous. With `beside_version`, runs and attempts that state any other version
-        are skipped.
+        The `Answer` holds an error instead of a run if a record in the register is unreadable, if the newest match is
+        an attempt that never became a run, or if `latest` is ambiguous.
+
+        `beside_version` is the system version of the run that was chosen for another suite. If it is given, runs and
+        attempts with a different version are skipped. Those without a version are not skipped.
         """
         self.stamp, self.passed_over = "", []
         for each, facts in self._read():
@@ -268,10 +278,10 @@ class _Search:
             return error
 
     def _require_other_release(self, entry: Entry) -> None:
-        """Raise EvidenceError if a run's bundle shows that the run counts for the release in question.
+        """Raise EvidenceError if a run counts for the release by its bundle, but not by the register.
 
-        This is called for a run that does not count according to its record in the register (the store's list of runs).
-        The register is not signed, so without this check an edit to it could hide a run.
+        Call this only for a run that the register (the store's list of runs) rules out. The register is not signed, so
+        without this check someone could hide a run by editing the register.
         """
         with suppress(FileNotFoundError):
             summary = self.store.read_json(f"{entry.bundle}/data/summary.json")

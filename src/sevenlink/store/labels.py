@@ -67,11 +67,11 @@ class Answers:
     _since_settlement: set[str | None] = field(default_factory=set)
 
     def add(self, row: Label) -> None:
-        """Add a label of this output, which must be newer than all those added before.
+        """Add a label of this output. The label must be newer than all those added before.
 
-        The label replaces its author's earlier label or, if its `settles` is true, the earlier settlement of a
-        disagreement. A row whose `label` is None withdraws the earlier one. A grade is turned into pass or fail by the
-        criterion's current pass mark.
+        An ordinary label replaces its author's earlier label. A label with `settles` set replaces the label that last
+        settled a disagreement. If the row's `label` is None, the replaced label is simply withdrawn. A grade is turned
+        into pass or fail by the criterion's current pass mark.
         """
         if row["score"] is not None and tuple(row["scale"]) == self.criterion.range:
             row = row | {"label": self.criterion.reaches_mark(row["score"])}
@@ -96,10 +96,10 @@ class Answers:
 
     @property
     def counted(self) -> list[Label]:
-        """Return the labels of this output that count: ordinarily each person's newest label.
+        """Return the labels of this output that count. Ordinarily that is each person's newest label.
 
-        If a disagreement was settled, they are instead the label that settled it, and the labels of those people who
-        have since given a first or a different answer.
+        Once a disagreement is settled, the settling label replaces all the labels before it. A person's later label
+        counts beside it only if the person is new to this output or has changed their answer.
         """
         if self.settlement is None:
             return list(self.by_person.values())
@@ -236,7 +236,8 @@ def save_validation(store: Store, suite: str, criterion: Criterion, record: Reco
 def _newest(store: Store, suite: str, criterion: Criterion) -> str | None:
     """Return the file name of a judge's newest validation, or None if there is none.
 
-    This suite's own validations come first. If it has none, another suite's is used, unless the criterion was imported.
+    A validation made for `suite` is preferred. If there is none, another suite's validation of the same judge is used.
+    An imported criterion never uses another suite's validation, because its judge cannot be identified for certain.
     """
     every = store.names(_folder(criterion))
     own = [file for file in every if f".{slug(suite)}." in file]
@@ -263,12 +264,14 @@ def load_validation(
 def validated_labels(
     store: Store, suite: str, criterion: Criterion, warn: Callable[[str], None] = lambda _: None
 ) -> list[Label]:
-    """Return the rows of a judge's newest validation, each of which pairs people's label with the judge's verdict.
+    """Return the rows of a judge's newest validation, or `[]` if it has none. A row pairs a label with a verdict.
 
-    The list is empty if the judge has no validation. The verdicts are those of the validation, but the labels are the
-    current ones: withdrawn labels are dropped, and a row on which people disagree becomes a worst case for the judge.
-    `warn` is called if labels were changed or added since the validation. If the suite has no validation of its own,
-    another suite's of the same judge may be used. Its labels then do not count as a random sample (`drawn` is false).
+    The judge's verdicts are returned as the validation stored them. People's labels are brought up to date. A row whose
+    label was withdrawn is dropped. A row on which people disagree counts against the judge (see `bounded`). `warn` is
+    called if labels were changed or added since the validation.
+
+    A suite without a validation may use another suite's validation of the same judge. Every row then has `drawn` set to
+    false, because another suite's outputs are not a random sample of this suite's outputs.
     """
     file = _newest(store, suite, criterion)
     if file is None:
@@ -298,18 +301,19 @@ def validated_labels(
 
 
 def said(label: Label, criterion: Criterion) -> Label:
-    """Return a stored label's `label` and `label_score`, the fields that hold people's answer in a judge's validation.
+    """Return the fields `label` and `label_score` that a stored label has in a row of a judge's validation.
 
-    `label_score` is the preference between two outputs for a pairwise criterion, and otherwise None.
+    For a pairwise criterion, `label_score` says which of the two outputs people preferred. Otherwise it is None.
     """
     return {"label": label["label"], "label_score": label["score"] if criterion.is_pairwise else None}
 
 
 def bounded(pair: Label, criterion: Criterion) -> Label:
-    """Return a row of a judge's validation as it is or, if people disagree on its label, as the worst case.
+    """Return a row of a judge's validation, changed to count against the judge if people disagree on its label.
 
-    The worst case has the label that contradicts the judge's verdict, and the verdict is removed so that it counts as
-    missing. Dropping these hard cases would make the judge look better than it is.
+    In such a row, the label is set to the opposite of the judge's verdict. The verdict is then removed, so that it
+    counts as missing. Dropping these hard cases instead would make the judge look better than it is. Any other row is
+    returned unchanged.
     """
     if not pair["is_unsettled"]:
         return pair

@@ -1,8 +1,10 @@
 """Keeps the register, which is the store's list of runs and of attempts to run.
 
-Each has a small record, whose file name says enough for one listing of the folder to find it. An attempt is a run that
-is still starting, or that was refused or died before it began. It has no results, but it keeps the run before it from
-counting as the latest evidence.
+Each run and each attempt has a small JSON file, called its record. The file's name holds the time, the suite and the
+variant, so a record can be found by listing the folder, without opening any file.
+
+An attempt is a run that is still starting, or that was refused or died before it began. An attempt has no results. It
+is recorded so that the suite's previous run is not mistaken for the latest evidence.
 """
 
 import hashlib

@@ -1,8 +1,9 @@
 """A view of a store that signs each object that it writes, and shows only the objects that a trusted key signed.
 
-The signature is stored as a seal: a small object that signs another object's path and SHA-256. So an object that was
-copied to another path, changed, or written without a key is absent from this view. The rule covers every folder that is
-not listed here as an exception, so a new kind of stored input is covered without any change.
+An object's signature is stored in a small separate object, called a seal. A seal signs the object's path and SHA-256.
+So the view hides an object that was copied to another path, changed, or written without a key.
+
+Only the paths in `_OPEN` need no seal. A folder that is added to the store later is therefore protected by default.
 """
 
 import hashlib

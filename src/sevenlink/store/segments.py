@@ -136,8 +136,10 @@ class Segments:
     def write(self, run_id: str, rows: list[tuple[Any, ...]], footprint: dict[str, Any] | None) -> None:
         """Store a new file of cached calls from `rows`, each a case key followed by the fields of a `Row`.
 
-        Rows that hold a secret are left out. `footprint` lists what the calls depend on, such as source files. Unless
-        it is None, it overwrites the footprint that this object wrote before, so it must cover the earlier rows too.
+        Rows that hold a secret are left out. `footprint` lists what the calls depend on, such as source files.
+
+        All files that one `Segments` object writes share one footprint file. A `footprint` that is not None overwrites
+        that file, so it must also list what the rows of earlier `write` calls depend on.
         """
         if footprint is not None and (content := json.dumps(footprint).encode()) != self._footprint:
             self._footprint_name = self._footprint_name or f"{stamp()}-{run_id}.{os.urandom(4).hex()}.json"

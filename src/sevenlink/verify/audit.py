@@ -208,10 +208,10 @@ def _items(store: Store, suite: str | None, folders: list[str], around: Surround
 
 
 def with_inputs(release: list[Checked], every: list[Checked]) -> list[Checked]:
-    """Return a release's runs together with the runs that they were made from (parents) or compared with (baselines).
+    """Return the runs in `release`, together with their parents and baselines, in the order of `every`.
 
-    `release` has the release's runs, and `every` has all audited runs, whose order the result keeps. The parent and the
-    baseline of a parent are added in turn, but those of a baseline are not.
+    `every` has all audited runs. A run's parent is the run that it was made from, for example by `gate`. The search
+    goes on through parents: a parent's own parent and baseline are added too. It stops at a baseline.
     """
     by_id = {each.row.run_id: each for each in every}
     wanted = {each.row.run_id for each in release}
@@ -256,10 +256,11 @@ def _signed_by_other_keys(signers: list[str], key_ids: Set[str]) -> str | None:
 
 
 def _unsigned_inputs(run: Attempt, signed: Set[str | None], has_validation: bool) -> str | None:
-    """Describe the possibly unsigned inputs that a run of format 1 or 2 used, or return None if it used none.
+    """Return a phrase on the possibly unsigned inputs of a run of bundle format 1 or 2, or None if it had none.
 
-    They are outputs reused from runs whose ids are not in `signed`, or else, if the run `has_validation`, its judges'
-    validation. The releases that wrote those formats did not check who had written a run's inputs.
+    The versions of Sevenlink that wrote those formats did not check who had written a run's inputs. `signed` has the
+    ids of the runs that a trusted key signed. If `run` reused outputs of other runs than those, the phrase names them.
+    Otherwise, if `has_validation` is true, the phrase says that the signer of the judges' validation is unknown.
     """
     makers = ", ".join(name for name in run.makers if name not in signed)
     if makers:
@@ -312,9 +313,11 @@ def _holdings(store: Store, items: list[Item], folders: set[str], removed: set[s
 def gaps(histories: list[History], ignored: list[Verification], holdings: Holdings) -> list[Gap]:
     """Return a `Gap` for each run that a later bundle lists as a predecessor, but that was replaced or deleted.
 
-    A run that has a tombstone, which records that it was removed on purpose, is no gap. `ignored` are the unsigned
-    comparison runs, which have no history but count as present. A deleted run fails the audit only if an older run of
-    its suite survives, whereas a replaced run always does.
+    A run that has a tombstone was removed on purpose, and is no gap. `ignored` has the unsigned runs of `sevenlink
+    compare`. They are not in `histories`, but they count as present.
+
+    A replaced run always fails the audit. A deleted run fails it only if an older run of its suite still exists,
+    because otherwise the bucket may simply have expired the run.
     """
     digests = {each.run.run_id: each.run.bundle_sha256 for each in histories}
     digests |= {str(row.run_id): row.bundle_sha256 for row in ignored}  # so that none can replace a signed run

@@ -56,10 +56,10 @@ _PER_CASE = ("cases", "observe", "transcript", "measure", "orders", "labelled", 
 
 
 def check_tags(contents: Contents) -> None:
-    """Check that a bundle's statement lists exactly its data files, and has the same kind and status as its summary.
+    """Check that a bundle's in-toto statement lists exactly the files under `data/`, with the manifest's digests.
 
-    Also check the BagIt declaration, and that this release knows the kind of run. Like every check here, this raises
-    EvidenceError if it fails.
+    The statement and the summary must also agree on the run's kind and status. This version of Sevenlink must know that
+    kind, and `bagit.txt` must declare BagIt 1.0. Like every check here, this raises EvidenceError if it fails.
     """
     bundle, summary, predicate = contents.bundle, contents.summary, contents.predicate
     payload = {name: value for name, value in sorted(bundle.digests.items()) if name.startswith("data/")}
@@ -263,11 +263,12 @@ def _check_trend(contents: Contents, shown: dict[str, Any]) -> None:
 
 
 def check_rounds(contents: Contents) -> None:
-    """Check that a COMPLETE run's summary has the same `scope` as its policy, and as many rounds as its records.
+    """Check that a COMPLETE run's summary, spec and records agree on its `scope` and its number of rounds.
 
-    A round runs every case once more. The round after which the run stopped needs no check, because the interval is
-    valid after any round. The rounds in the spec are checked too, with their replicates and their number of cached
-    cases.
+    With `scope: suite`, a run goes through all its cases repeatedly, and each pass is a round. The spec's
+    `rounds.replicates` must match the suite, and its `rounds.cached_cases` must match the records.
+
+    Whether the run stopped after the right round is not checked, because the interval is valid after any round.
     """
     spec, summary, records = contents.spec, contents.summary, contents.records
     contents.same(SUMMARY, "scope", summary.scope, spec.policy.scope, f"{SPEC} has")
@@ -319,11 +320,13 @@ def check_interim_analyses(contents: Contents) -> None:
 
 
 def _check_order(contents: Contents, whole: Record, look: InterimAnalysis) -> None:
-    """Check the random order in which a run took the cases of the full dataset `whole`, if this is a redacted copy.
+    """Check the random order of cases that a redacted copy states. `whole` has all the cases of the dataset.
 
-    Such a copy lacks the content from which the order is drawn, so it states each case's place in the order. Each place
-    must hold exactly one whole cluster of cases. For a full bundle, this only notes that the order is recomputed, which
-    the caller does.
+    The order is derived from the cases' content, which a redacted copy lacks. So the copy states a position for each
+    case. The positions must count up from 0, and each must belong to exactly one whole cluster of cases.
+
+    For a full bundle, the caller recomputes the order. This function then only adds the order to the list of what was
+    recomputed.
     """
     if not contents.is_redacted_copy:
         contents.recomputed.append("the order of the cases")

@@ -269,8 +269,9 @@ class Contents:
     def reworded(self, path: str, *, is_cached: bool = False) -> None:
         """Record that the file at `path` differs from the recomputed one in wording only, which is no failure.
 
-        If another release wrote the bundle, or the record came from the cache (`is_cached`), the wording is listed as
-        not recomputed. Otherwise the difference is unexpected, and a note names the file.
+        Other wording is expected if another version of Sevenlink wrote the bundle, or if the run took the record from
+        the cache (`is_cached`). The wording is then added to the list of what was not recomputed. Otherwise a note
+        names the file.
         """
         if path in self.other_wording:
             return

@@ -54,8 +54,10 @@ class Surroundings(NamedTuple):
         """List the runs, sign-offs and tombstones of the whole store.
 
         The audit's filters are ignored, because a run's parent may be older than the audited period, and its baseline
-        may belong to another suite. `keys` are those trusted to sign bundles. They sign the sign-offs too if there are
-        no `signoff_keys`. Either kind may sign a tombstone, but without `keys` a tombstone needs no signature.
+        may belong to another suite.
+
+        `keys` are trusted to sign bundles. `signoff_keys` are trusted to sign sign-offs, and default to `keys`. A
+        tombstone may be signed by a key from either list. If `keys` is empty, a tombstone needs no signature.
         """
         registered = {entry.id for entry in register.entries(store, kinds=None)}
         signed_off, removers = set(store.names(signoffs.FOLDER)), [*keys, *signoff_keys] if keys else []

@@ -33,9 +33,10 @@ _DISAGREEMENTS, _DISPUTES = 25, 25
 def change(visit: Visit) -> Page | RedirectResponse:
     """Handle a form posted from the page that validates a judge against people's labels.
 
-    If the form holds an edited rubric, try that rubric. Otherwise store the judge's validation and show it. If some
-    labels are of other runs' outputs, nothing is stored until the form says whether to include them. Including them
-    asks the judge about those outputs.
+    If the form holds an edited rubric, try that rubric. Otherwise store the judge's validation and show it.
+
+    Some labels may be of other runs' outputs. Then nothing is stored until the form has `with_others` to include those
+    labels, or `this_run_only` to leave them out. To include them, the judge is called on their outputs.
     """
     if "rubric" in visit.form:
         return _trial(visit, visit.form["rubric"])

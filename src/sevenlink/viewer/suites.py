@@ -232,9 +232,12 @@ def report_file(visit: Visit) -> Response:
 def audit(visit: Visit) -> Page:
     """Show the result of verifying all evidence in the store, starting that audit in the background if needed.
 
-    If the audit takes more than a few seconds, show a waiting page that reloads itself. The last audit is reused only
-    while it is still running, when the person turns to another page of its rows, or when it has just finished without
-    an error and has not been shown yet.
+    If the audit takes more than a few seconds, show a waiting page that reloads itself. Each request starts a new
+    audit, except in these situations:
+
+    - The last audit is still running.
+    - The request asks for a particular `page` of the last audit's rows.
+    - The last audit is recent, finished without an error, and has not been shown yet.
     """
     viewer, running = visit.viewer, visit.viewer.audit
     if running is None or (running.done() and "page" not in visit.query and _needs_new_audit(viewer, running)):

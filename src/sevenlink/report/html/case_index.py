@@ -141,10 +141,12 @@ class Search:
 class Filter(NamedTuple):
     """The conditions that a case must all meet to be selected. An empty field sets no condition.
 
-    `outcome` is a key of OUTCOMES, `change` is "better" or "worse" than the baseline, `factor` names a group of cases
-    from the diagnosis, and `search` holds words that the case must contain. If `criterion` is set, then `outcome`,
-    `factor` and `change` refer to that criterion alone. The cases that the criterion excludes are then left out, unless
-    `outcome` is set.
+    - `outcome` is a key of OUTCOMES, such as "failed".
+    - `factor` names a group of cases from the diagnosis.
+    - `change` is "better" or "worse" than the baseline.
+    - `search` holds words that the case must contain.
+    - `criterion` makes `outcome`, `factor` and `change` refer to that criterion alone. If `outcome` is empty, it also
+      leaves out the cases that the criterion excludes.
     """
 
     outcome: str = ""
@@ -275,8 +277,9 @@ class CaseIndex:
     def replicate_to_show(self, position: int, wanted: Filter) -> int:
         """Return the index of the replicate (repeated attempt) of a case that a list of cases should show.
 
-        This is the first failed replicate, or else the first that could not be scored, or else 0. If the filter asks
-        for missing cases, the first two preferences are swapped. If it names a criterion, only that one counts.
+        This is the first replicate that failed, or else the first that could not be scored, or else 0. If `wanted` asks
+        for missing cases, a replicate that could not be scored is preferred to one that failed. If `wanted` names a
+        criterion, only the scores of that criterion are looked at.
         """
         named = [self.scores.outcomes(name) for name in self.criteria if wanted.criterion in ("", name)]
         failed = [each.passed[position] == 0 for each in named]
@@ -354,11 +357,11 @@ class CaseIndex:
 
     @cached_property
     def _moved(self) -> dict[str, dict[str, Mask]]:
-        """Return {criterion: {"better": mask, "worse": mask}}, where the masks mark changes against the baseline.
+        """Return {criterion: {"better": mask, "worse": mask}}. The masks mark the cases that differ from the baseline.
 
-        Only criteria are included, because latency and cost change in every case. For a pairwise criterion, the judge's
-        own verdicts say which output is better. Criteria that are not pairwise are absent if the run has no baseline,
-        or is a diagnosis.
+        Metrics such as latency and cost are left out, because they change in every case. For a pairwise criterion, the
+        masks come from the judge's verdicts. For other criteria they come from the `compare` record, so those criteria
+        are absent if the run has no baseline or is a diagnosis.
         """
         moved = {}
         if "compare" in self.records and "intervention" not in self.records:
@@ -383,8 +386,9 @@ class CaseIndex:
     def _outcomes(self) -> dict[str, dict[str, Mask]]:
         """Return {criterion: {outcome: mask of the cases that have that outcome}}.
 
-        The criterion "" stands for all criteria together. There a case is failed or missing if it is so in any
-        criterion, and is passed if it is neither and passed some criterion. A run without scores has only the key "".
+        The key "" stands for all criteria together. Under that key, a case is "failed" if it failed any criterion, and
+        "missing" if it is missing in any. It is "passed" if it passed some criterion and is neither failed nor missing.
+        A run without scores has only the key "".
         """
         none = dict.fromkeys(OUTCOMES, self._all(False))
         if not self.criteria:

@@ -23,8 +23,9 @@ _ARMS = ("control", "treatment")
 class Observation:
     """The output, scores and transcript of one replicate (repeated attempt) of a case.
 
-    It also holds the outputs to compare with: the baseline's, and in `arms` those of a diagnosis's reruns with an
-    intervention ("treatment") and without ("control").
+    It also holds outputs to compare with. `baseline` is the baseline's output. `arms` is filled only for a diagnosis
+    that ran the case again: `arms["treatment"]` is the output with a change to the system, and `arms["control"]` is the
+    output without that change.
     """
 
     # The replicate's row of the observe record.
@@ -92,10 +93,13 @@ def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | N
 
 
 def _add_arm(index: CaseIndex, cases: list[Case], arm: str) -> None:
-    """Store in each observation's `arms[arm]` its output in one arm of a diagnosis, and whether that output passed.
+    """Add to `cases` the outputs that a diagnosis got when it ran them again, and whether those outputs passed.
 
-    `arm` is "treatment" (the rerun with an intervention) or "control" (the rerun without). Cases that the arm did not
-    run are left unchanged.
+    A diagnosis reruns cases in two ways, called arms. The arm "treatment" changes the system, for example by giving it
+    the relevant passages. The arm "control" leaves the system as it is. `arm` says which one to read.
+
+    Each replicate gets its row of that rerun in `observation.arms[arm]`, with the key `passed` added if the rerun was
+    scored. A case that was not rerun is left unchanged.
     """
     for observation, row in _paired_with_rows(cases, index.records.get(f"{arm}_observe")):
         observation.arms[arm] = row
@@ -206,8 +210,9 @@ class Glimpse(NamedTuple):
 def read_glimpses(index: CaseIndex, positions: Iterable[int], wanted: Filter) -> list[Glimpse]:
     """Read the few fields that a list of cases shows, for the cases at the given positions.
 
-    `wanted` selects no cases here. Its criterion limits the tags, and it decides which replicate's output is shown,
-    normally the first that failed (see `CaseIndex.replicate_to_show`).
+    `wanted` is the list's filter, but no case is filtered out here. If it names a criterion, a case's tags (such as
+    "failed" or "worse") are for that criterion alone. It also decides which replicate's output is shown (see
+    `CaseIndex.replicate_to_show`).
     """
     chosen = [int(each) for each in positions]
     given = take(index.records["cases"], chosen, ("case_id", "input", "expected"))

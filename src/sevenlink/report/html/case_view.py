@@ -211,8 +211,9 @@ def _score_line(outcome: str, criterion: str, code: str | None, *remarks: str | 
 def _reason(text: str, most: int | None) -> Html:
     """Render an evaluator's reason for a score.
 
-    A reason of one line, up to 1,000 characters long and starting with an ASCII character, is shown as a sentence in
-    which quoted right-to-left text cannot reorder the words. Any other is shown as a value, cut to `most` characters.
+    A reason is rendered by `sentence` if it is one line, has at most 1,000 characters and starts with an ASCII
+    character. That keeps any right-to-left text that it quotes from reordering its words. Any other reason is rendered
+    by `value_html`, and cut to `most` characters.
     """
     is_sentence = len(text) <= 1000 and text[0].isascii() and text.isprintable()
     return el("pre", sentence(text)) if is_sentence else value_html(text, most)

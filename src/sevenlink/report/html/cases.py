@@ -46,9 +46,13 @@ _FIRST = ("worse", "failed", "missing", "untried", "better")
 def chosen(summary: Summary, index: CaseIndex) -> list[int]:
     """Return the row numbers of the cases to include in the report, most important first.
 
-    The order is: cases that the page mentions by id, a few examples of every outcome and change, cases that got worse,
-    and cases that failed or are missing. Each kind has a limit. More cases of other kinds, such as passed ones, follow
-    only if no worse, failed or missing case was cut by its limit.
+    The cases come in this order, and each group has a limit:
+
+    - cases that the page mentions by id;
+    - a few examples of every outcome and change;
+    - cases that got worse;
+    - cases that failed or are missing;
+    - other cases, such as passed ones, but only if all worse, failed and missing cases fitted within their limits.
     """
     named = [[each.example.case_id, *each.case_ids[:EXAMPLES]] for each in (*summary.patterns, *summary.in_no_pattern)]
     named += [each.case_ids[:EXAMPLES] for each in summary.factors if each.kind != "slice"]
