@@ -69,7 +69,8 @@ class SideWork:
     def candidate_on(self, job: Job, cases: Record) -> Node:
         """Call the system under test on the given cases, and return the observe node, which holds its outputs.
 
-        The answers that the run already has are reused. Raise CannotRun if the system gives only errors.
+        The answers that the run already has are reused, and a `recorded` system's are taken from the job's own cases.
+        Raise CannotRun if the system gives only errors.
         """
         theirs = with_recorded_outputs(cases, job.all_cases)[0] if job.declared().system.recorded else cases
         observation = self.observe(replace(job, given=Given(cases=theirs)), Executor())

@@ -14,6 +14,8 @@ RELEASES = sorted(Path(__file__).with_name("released").iterdir())
 # What was taken away on purpose, by the start of its facts. CHANGELOG.md has the upgrade step for each.
 EXCEPTIONS = (
     "history support-intent: .runs[].comparisons[].note is",  # history pairs as compare does, which has no note here
+    # The list is empty here now. Labels that were not drawn send a rule to a person, instead of giving a warning.
+    "judges validate {judged} --criterion answer_correct: .warnings[] is",
     "suite > system > spot_check",
     "sevenlink runs > --limit defaults",  # it is still 50, but for the new --export, which takes all runs
 )

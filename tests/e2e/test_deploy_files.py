@@ -52,6 +52,7 @@ def test_prefect_registers_the_deployments_and_automations(prefect_server, tmp_p
         "sevenlink.gate.warned",
         "sevenlink.run.errored",
         "sevenlink.audit.failed",
+        "sevenlink.model.changed",
         *(f"prefect.flow-run.{name}" for name in ("Late", "heartbeat", "Running", "Crashed", "Cancelled")),
         *(f"prefect.flow-run.{name}" for name in ("Completed", "Blocked", "Failed")),
     }

@@ -30,7 +30,10 @@ class Request(NamedTuple):
 
 
 def _objects_in(schema: Any) -> Iterator[Json]:
-    """Yield a JSON Schema's subschemas of type object, itself included, without looking inside `allOf`."""
+    """Yield a JSON Schema and its subschemas, if they describe an object.
+
+    Only properties, definitions, items, `anyOf` and `oneOf` are searched for subschemas.
+    """
     if not isinstance(schema, dict):
         return
     if schema.get("type") == "object" or "properties" in schema:

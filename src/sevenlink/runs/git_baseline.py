@@ -215,10 +215,10 @@ def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
 
 
 def _run_at(job: Job, top: Path, commit: str) -> Entry | None:
-    """Return the newest complete stored run of a commit, preferring one that passed, or None.
+    """Return the newest complete run of the job's suite and variant at a commit, preferring one that passed, or None.
 
     A run does not count if it had uncommitted edits, stopped early, had its content removed, or overrode a config value
-    that this job does not.
+    that this job does not. Overriding the version is allowed.
     """
     committed = int(git(top, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
     ours, found = {*job.declared()._overridden, "version"}, None
