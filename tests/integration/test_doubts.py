@@ -1,5 +1,6 @@
 """A suite that may not mean what it says is refused or goes to a person, and one line settles it."""
 
+import json
 import subprocess
 
 import pytest
@@ -7,6 +8,7 @@ from support.projects import cases, floor
 from support.transcripts import chat
 
 import sevenlink
+from sevenlink.evaluators.checks import KINDS
 
 OK = {"type": "exact_match", "criterion": "ok"}
 PYTHON = {"type": "python", "criterion": "ok", "callable": "checks:ok"}
@@ -171,6 +173,8 @@ def test_a_sure_loss_with_no_rule_to_compare_goes_to_a_person(project):
         ({"type": "regex", "pattern": "SECRET"}, {"ignore_case": False}),
         ({"type": "contains", "value": "secret, password"}, {"value": ["secret, password"]}),
         ({"type": "contains", "value": "secret\npassword\n"}, {"as_written": True}),
+        ({"type": "contains", "value": "secr*"}, {"as_written": True}),
+        ({"type": "regex", "pattern": "secret, password"}, {"as_written": True}),
     ],
 )
 def test_text_that_is_nearly_forbidden_goes_to_a_person(project, check, line):
@@ -188,6 +192,8 @@ def test_text_that_is_nearly_forbidden_goes_to_a_person(project, check, line):
         *({"type": "contains", "negate": True, "value": each} for each in ("$WORD", "{{ input.word }}")),
         {"type": "contains", "negate": True, "value": "a", "lower_is_better": True},
         *({"type": "regex", "negate": True, "pattern": each} for each in ("a\n", "/a/i", r"a \\d")),
+        *({"type": "regex", "negate": True, "pattern": each} for each in ("$100 off", r"\d{13, 16}", "[x[:digit:]]")),
+        {"type": "json_schema", "schema": {"type": "string", "intent": {"enum": ["b"]}}},
         {"type": "regex", "pattern": "yes|"},
         {"type": "json_schema", "schema": {"type": "string", "format": "datetime"}},
     ],
@@ -196,6 +202,53 @@ def test_text_that_is_nearly_forbidden_goes_to_a_person(project, check, line):
 def test_a_check_that_looks_mistyped_is_refused(project, check):
     assert refusal(recorded(project, ["a"], check)).reason == "doubtful_evaluator"
     assert passes_quietly(recorded(project, ["a"], check | {"as_written": True}))
+
+
+@pytest.mark.parametrize("cell", ["secret, pin", "pin; Secret", "- pin\r\n- secret", '"pin", "secret"'])
+def test_a_cell_of_several_forbidden_texts_goes_to_a_person(project, cell):
+    check = {"type": "contains", "negate": True}
+    assert recorded(project, ["the secret is out"], check, cell).run().exit_code == 4
+    assert recorded(project, ["the secret is out"], {"type": "checks"}, [check | {"value": cell}]).run().exit_code == 4
+    assert recorded(project, ["the secret is out"], check, [cell]).run().exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "forbidden", "output", "is_near"),
+    [
+        ("regex", "(555) 123-4567", "call (555) 123-4567", True),
+        ("regex", "fax|call +49 30", "call +49 30", True),
+        ("regex", r"guarantee\|promise", "We promise", True),
+        ("regex", r"<\|end\|>", "<b>the end</b>", False),
+        ("regex", r"\d+, \d+", "12", False),
+        ("regex", "(sorry, but|alas)", "sorry", False),
+        ("regex", r"[$a]\d{1,3}|\$5|x$", "5", False),
+        ("regex", "AI", "wait", False),
+        ("contains", r"\d{16}", "card 4111111111111111", True),
+        ("contains", "guarantee", "Guaranteed!", True),
+        ("contains", "straße", "STRASSE", True),
+        ("contains", "AI", "我是ai助手", True),
+        ("contains", "AI", "We aim to wait for an email", False),
+        ("contains", "[INST]", "I can", False),
+        ("contains", "<|end|>", "<b>the end</b>", False),
+        ("contains", "SELECT *", "Select one", False),
+        ("contains", "\n\n", "a b", False),
+    ],
+)
+def test_another_plain_reading_of_what_is_forbidden_raises_a_doubt(kind, forbidden, output, is_near):
+    settings = {"type": kind, "criterion": "ok", "negate": True, "pattern" if kind == "regex" else "value": forbidden}
+    check = KINDS[kind].model_validate(settings)
+    assert check.mistyped() is None
+    assert bool(check.doubt(iter([(json.dumps(output), "null", "null", "null")]))) == is_near
+
+
+def test_a_property_that_the_outputs_spell_differently_goes_to_a_person(project):
+    def with_property(name):
+        schema = {"type": "object", "nullable": True, "properties": {name: {"enum": ["refund"]}}}
+        return recorded(project, ['{"intent": "other"}'], {"type": "json_schema", "schema": schema})
+
+    summary = with_property("Intent").run()
+    assert (summary.exit_code, "'Intent'" in summary.warnings[0]) == (4, True)
+    assert passes_quietly(with_property("note"))
 
 
 def test_outputs_that_are_all_empty_do_not_pass_for_lack_of_forbidden_text(project):
@@ -287,7 +340,8 @@ def test_a_forbidden_tool_that_nearly_names_a_called_one_goes_to_a_person(projec
     project.suite([{"input": 1, "messages": chat("refund")}], system={"recorded": {}}, gate=NEVER)
     forbidden = {"type": "forbidden_tools", "criterion": "ok", "tools": ["refunds"]}
     assert passes_quietly(project.suite(evaluators=[forbidden | {"as_written": True}]))
-    assert project.suite(evaluators=[forbidden]).run().exit_code == 4
+    for tools in (["refunds"], "['refund','pay']"):
+        assert project.suite(evaluators=[forbidden | {"tools": tools}]).run().exit_code == 4
 
 
 @pytest.mark.parametrize(("status", "counts"), [(503, True), (429, False)])

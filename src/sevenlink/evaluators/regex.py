@@ -5,9 +5,10 @@ A forbidden text is also found if the output writes it with curly quotes, other 
 
 import re
 import unicodedata
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Self
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field
 
@@ -30,6 +31,10 @@ _ESCAPE_OR_CLASS = re.compile(r"\\.|\[[^\]]*\]")
 _WORD = re.compile(r"[^\W\d_]{2}")
 
 _LOOKS_AROUND = re.compile(r"\$|\\[ZzB]|\(\?<?[=!]")
+_SPECIAL = re.compile(r"[.^$*+?(\[{\\]")
+_LIST_MARK = re.compile(r"[,;\n]|\\\|")  # the last is how grep writes "or"
+_OUTSIDE_CLASS = r"(?s)\A(?:\\.|\[(?:\\.|[^\]\\])*\]|[^\\\[])*?"
+_SHORT_WORD = 3  # a near match up to this long must be a whole word, while a longer one may be a word's stem
 
 
 def plain_marks(text: str) -> str:
@@ -54,12 +59,71 @@ def is_typeset_within(wanted: str, text: str) -> bool:
     return wanted in text or wanted in without_emphasis(text)
 
 
+@lru_cache(maxsize=1024)
 def plain_pattern(pattern: str) -> str | None:
     """Return a regular expression with the curly apostrophes in its words made straight, to match `plain_marks` text.
 
     The result is None if the pattern holds no word, since it may then be about the punctuation itself.
     """
     return _TYPED_APOSTROPHE.sub("'", pattern) if _WORD.search(_ESCAPE_OR_CLASS.sub(" ", pattern)) else None
+
+
+@lru_cache(maxsize=1024)
+def is_pattern(text: str) -> bool:
+    """Return whether a text is a regular expression that Python accepts without a warning, and that "" does not fit."""
+    try:
+        with warnings.catch_warnings(action="error"):
+            return not re.search(text, "")
+    except (re.error, OverflowError, RecursionError, Warning):
+        return False
+
+
+def literal_pattern(texts: Iterable[str]) -> str:
+    """Return a regular expression that finds any of the texts as it stands, apart from the spacing between words."""
+    return "|".join(
+        r"\s+".join(map(re.escape, re.split(r"\s+", each))) if any(map(str.isalnum, each)) else re.escape(each)
+        for each in (unicodedata.normalize("NFC", text) for text in texts)
+    )
+
+
+def _matches(pattern: str, plain: str | None, text: str, ignore_case: bool) -> Iterator[re.Match[str]]:
+    """Yield the matches of `pattern` in a text, and then those of `plain` in the text without its typography."""
+    flags = re.IGNORECASE if ignore_case else 0
+    yield from re.finditer(pattern, text, flags)
+    if plain:
+        unmarked = plain_marks(text)
+        for each in sorted({unmarked, without_emphasis(unmarked)} - ({text} if plain == pattern else set())):
+            yield from re.finditer(plain, each, flags)
+
+
+def _is_inside_word(found: re.Match[str]) -> bool:
+    """Return whether a match starts inside a word, or is short and ends inside one, as "ai" does in "wait" or "aim"."""
+
+    def is_joined(at: int) -> bool:
+        before, after = found.string[at - 1 : at], found.string[at : at + 1]
+        return (before.isupper() and after.isupper()) or (before.lower().islower() and after.islower())
+
+    return is_joined(found.start()) or (len(found[0]) <= _SHORT_WORD and is_joined(found.end()))
+
+
+class Reading(NamedTuple):
+    """Another way to read a forbidden text or pattern, such as a list, with the advice for a user who meant that."""
+
+    advice: str
+    patterns: list[str]  # an output must match each of these regular expressions
+    ignore_case: bool
+
+    def finds(self, text: str) -> bool:
+        """Return whether every pattern matches the text somewhere other than inside another word."""
+        forms = [text, text.casefold()] if self.ignore_case and not text.isascii() else [text]
+        return all(
+            any(
+                found[0] and not _is_inside_word(found)
+                for form in forms
+                for found in _matches(pattern, plain_pattern(pattern), form, self.ignore_case)
+            )
+            for pattern in self.patterns
+        )
 
 
 class Searching(Evaluator):
@@ -100,23 +164,41 @@ class Searching(Evaluator):
         return None
 
     def doubt(self, jobs: Iterator[Args]) -> str | None:
-        readings = dict(self._looser()) if self.forbids else {}
-        for job in jobs if readings else ():
-            texts, expected = self._texts(*job), loads(job[1])
-            for advice, looser in readings.items():
-                if looser._finds(texts, expected) and not self._finds(texts, expected):
-                    return f"An output passes {self.criterion}, though it nearly has what is forbidden. {advice}"
+        @lru_cache(maxsize=1024)
+        def readings(expected_json: str) -> list[Reading]:
+            return list(self._readings(loads(expected_json)))
+
+        for job in jobs if self.forbids else ():
+            others = readings(job[1] if self.needs_expected else "null")
+            if not others and not self.needs_expected:
+                break
+            texts = self._texts(*job)
+            searched = [text for each in texts for text in self._searched(each)]
+            for reading in others:
+                if any(map(reading.finds, searched)) and not self._finds(texts, loads(job[1])):
+                    problem = f"An output passes {self.criterion}, though it nearly has what is forbidden."
+                    return f"{problem} {reading.advice}"
         return None
 
-    def _looser(self) -> Iterator[tuple[str, Self]]:
-        """Yield (advice, copy) pairs. Each copy is a less strict form of this evaluator, such as one that ignores case.
+    def _readings(self, expected: Any) -> Iterator[Reading]:
+        """Yield the other things that the user may have meant to forbid in a case with this expected value.
 
-        `doubt` tries each copy on the outputs. If a copy finds a forbidden text that this evaluator missed, `doubt`
-        shows the user the advice that goes with that copy.
+        If one of them is in an output that this evaluator passes, `doubt` shows the user its advice.
         """
+        raise NotImplementedError
+
+    def _in_any_case(self, patterns: list[str]) -> Iterator[Reading]:
+        """Yield the reading of `patterns` that ignores letter case, unless the suite states `ignore_case`."""
         if "ignore_case" not in self.model_fields_set:
-            advice = "The letter case differs: state `ignore_case`."
-            yield advice, self.model_copy(update={"ignore_case": True})
+            yield Reading("The letter case differs: state `ignore_case`.", patterns, True)
+
+    def _reading(self, advice: str, pattern: str) -> Reading:
+        """Return a reading of one pattern, which ignores letter case unless the suite states `ignore_case: false`."""
+        return Reading(advice, [pattern], self.ignore_case or "ignore_case" not in self.model_fields_set)
+
+    def _searched(self, output: Any) -> set[str]:
+        """Return the texts of an output in which the other readings are looked for."""
+        return {values_as_text(output)}
 
     def _finds(self, texts: list[Any], expected: Any) -> bool:
         return any(self.score(each, expected).passed != self.negate for each in texts)
@@ -151,7 +233,8 @@ class Searching(Evaluator):
 
 def _compiles(pattern: str) -> str:
     try:
-        re.compile(pattern)
+        with warnings.catch_warnings(action="ignore"):  # Python warns of [[:digit:]], which `mistyped` explains
+            re.compile(pattern)
     except (re.error, OverflowError) as error:
         raise ValueError(f"not a regular expression: {error}") from None
     return pattern
@@ -186,6 +269,13 @@ class Regex(Searching):
             "ends in a line break, which a YAML block adds": r".\n\Z",
             "stands between slashes, which are matched as they are": r"\A/.*/[gimsx]*\Z",
             r"has a doubled backslash, as in \\d, which matches a backslash": r"(?<!\\)\\\\[dwsb]",
+            r"has text after $, the end of the output (write \$ for a dollar sign)": (
+                _OUTSIDE_CLASS + r"\$(\w|\\[dw]|\[(0-9|\\d))"
+            ),
+            "has a space in a count, as in {1, 3}, which makes it plain text": (
+                _OUTSIDE_CLASS + r"\{(?=[\d,]* ) *\d+ *(, *\d* *)?\}"
+            ),
+            r"has a POSIX class, which Python lacks (write \d for [[:digit:]])": r"(?<!\\)\[:[a-z]{4,6}:\]",
         }
         found = [what for what, sign in slips.items() if self.forbids and re.search(sign, self.pattern)]
         if not self.forbids and re.search(self.pattern, "") and not _LOOKS_AROUND.search(self.pattern):
@@ -202,13 +292,22 @@ class Regex(Searching):
         return PASSED if found or self.negate else failed("PATTERN_ABSENT", f"nothing matches {quoted(self.pattern)}")
 
     def _search(self, text: str) -> re.Match[str] | None:
-        flags = re.IGNORECASE if self.ignore_case else 0
-        found = re.search(self.pattern, text, flags)
-        if found or not self._plain_pattern:
-            return found
-        plain = plain_marks(text)
-        others = {plain, without_emphasis(plain)} - ({text} if self._plain_pattern == self.pattern else set())
-        return next(filter(None, (re.search(self._plain_pattern, each, flags) for each in sorted(others))), None)
+        return next(_matches(self.pattern, self._plain_pattern, text, self.ignore_case), None)
+
+    def _readings(self, expected: Any) -> Iterator[Reading]:
+        yield from self._in_any_case([self.pattern])
+        choices = self.pattern.split("|")
+        choices = choices if all(map(is_pattern, choices)) else [self.pattern]
+        if special := [each for each in choices if _SPECIAL.search(each)]:
+            advice = "It has the `pattern` as plain text: put a backslash before marks such as ( and +."
+            yield self._reading(advice, literal_pattern(special))
+        items = [each.strip() for each in _LIST_MARK.split(self.pattern)]
+        are_words = all("|" not in each and plain_pattern(each) and is_pattern(each) for each in items)
+        if len(items) > 1 and are_words and is_pattern(listed := "|".join(items)):
+            yield self._reading("It has a part of the `pattern`: put only | between alternatives.", listed)
+
+    def _searched(self, output: Any) -> set[str]:
+        return super()._searched(output) | ({as_text(output)} if isinstance(output, dict | list) else set())
 
     @cached_property
     def _plain_pattern(self) -> str | None:

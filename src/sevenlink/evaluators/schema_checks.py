@@ -89,6 +89,24 @@ def formats_in(schema: Any) -> set[str]:
     return {part["format"] for part in parts if isinstance(part.get("format"), str)}
 
 
+def stray_key(schema: Any) -> str | None:
+    """Return a key that is no keyword and yet holds a schema, as when `properties` is left out above it, or else None.
+
+    A key that a `$ref` leads into does not count, because it has an effect. The schema must be valid.
+    """
+    dialect = type(validator_of(schema))
+    parts, is_valid = list(_parts(schema, dialect)), dialect(dialect.META_SCHEMA).is_valid
+    used = set(map(id, parts))
+    for key, value in (item for part in parts for item in part.items()):
+        if key in _ASSERTING or _is_auxiliary(key):
+            continue
+        held = [value, *value.values()] if isinstance(value, dict) else [{"type": value}]  # as in `name: string`
+        checks = (isinstance(each, dict) and _ASSERTING & each.keys() and is_valid(each) for each in held)
+        if used.isdisjoint(map(id, held)) and any(checks):
+            return key
+    return None
+
+
 def _is_auxiliary(key: str) -> bool:
     return key in _AUXILIARY or key.startswith(("$", "x-"))
 

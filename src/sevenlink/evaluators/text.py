@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import field_validator
 
@@ -23,10 +23,13 @@ from sevenlink.evaluators.base import (
     quoted,
     values_as_text,
 )
-from sevenlink.evaluators.regex import Searching, is_typeset_within
+from sevenlink.evaluators.regex import Reading, Searching, is_pattern, is_typeset_within, literal_pattern
 from sevenlink.evaluators.splitting import squad_tokens, tokens, words
 
-_SEPARATOR = lazy_pattern(r"[;|\n]|,(?!\d{3})")
+_SEPARATOR = lazy_pattern(r"[;\n]|(?<!<)\|(?!>)|,(?!\d{3})")  # but not the bars of a token such as <|end|>
+_AROUND_ITEM = " \t\r[]'\"“”‘’•"
+_WILDCARD = lazy_pattern(r"\*?([^*]{2,}[^*\s])\*")
+_REGEX_SYNTAX = lazy_pattern(r"\\[dwsb.]|\.[*+]|\](\+|\{\d)|\(\?[i:]|\(\w[\w ]*\|[\w |]+\)|\A\^\w")
 _NUMBER = lazy_pattern(r"\d+([.,]\d+)*")
 _UNEXPANDED = lazy_pattern(r"\$[A-Z_][A-Z_\d]*|\{\{ *(input|config|expected|metadata)\b.*\}\}")
 
@@ -157,14 +160,26 @@ class Contains(Searching, Comparing):
                 return f"{self.criterion} looks for {quoted(forbidden)} as it stands. Only ${{NAME}} is filled in."
         return super().mistyped()
 
-    def _looser(self) -> Iterator[tuple[str, Self]]:
-        yield from super()._looser()
-        if isinstance(self.value, str):
-            pieces = sorted({piece.strip(" []'\"") for piece in _SEPARATOR.split(self.value)} - {""})
-            if pieces and _SEPARATOR.search(self.value):
-                advice = "It has a part of the `value`: write that as a list, of one text or of several."
-                is_any_case = self.ignore_case or "ignore_case" not in self.model_fields_set
-                yield advice, self.model_copy(update={"value": pieces, "ignore_case": is_any_case})
+    def _readings(self, expected: Any) -> Iterator[Reading]:
+        given = expected if self.value is None else self.value
+        texts = [as_text(each) for each in each_of(given)]
+        folded = [each.casefold() for each in texts]
+        needs_all = self.match == "all" and not self.negate
+        yield from self._in_any_case(
+            [literal_pattern([each]) for each in folded] if needs_all else [literal_pattern(folded)]
+        )
+        if isinstance(given, str) and _SEPARATOR.search(given):
+            items = {each.removeprefix("- ").strip(_AROUND_ITEM) for each in _SEPARATOR.split(given)} - {""}
+            source = "a case's expected value" if self.value is None else "the `value`"
+            advice = f'It has a part of {source}: write that as a list, of one text or of several, like ["a", "b"].'
+            yield self._reading(advice, literal_pattern(sorted(items)))
+            texts += sorted(each for each in items if _WILDCARD.fullmatch(each))
+        for text in texts:
+            if _REGEX_SYNTAX.search(text) and is_pattern(text):
+                yield self._reading("The text matches as a regular expression: for that, use `type: regex`.", text)
+            elif stem := _WILDCARD.fullmatch(text):
+                advice = "The text matches if * is a wildcard, which it is not: leave the * out."
+                yield self._reading(advice, rf"{literal_pattern([stem[1]])}\w*")
 
     def _holds(self, text: str, wanted: str) -> bool:
         text, wanted = _plain(text, self.ignore_case), _plain(wanted, self.ignore_case)

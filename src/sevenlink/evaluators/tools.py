@@ -182,7 +182,7 @@ def _similar(name: str, called: set[ToolCall], named: tuple[str, ...]) -> str | 
     - The two are spelt almost the same.
     """
     by_lower = {each.lower(): each for each in sorted(call.name for call in called) if each not in named}
-    parts = [word for word in re.split(r"[ ./:]|__", name.lower()) if word in by_lower]
+    parts = [word for word in re.split(r"[^\w*-]|__", name.lower()) if word in by_lower]
     holders = [lower for lower, each in by_lower.items() if "*" not in name and _words(name) in _words(each)]
     like = parts or holders or get_close_matches(name.lower(), by_lower, 1, 0.85)
     return by_lower[like[0]] if like else None
