@@ -27,6 +27,7 @@ SECRETS = {
     "TWILIO_SID": ("%s", "AC5d1c0e9b7a3f4e21"),
     "TENANT": ("%s", "550e8400-e29b-41d4-a716-446655440000"),
     "LICENCE": ("%s", "A1B2-C3D4-E5F6-G7H8"),
+    "BOT_LICENSE": ("%s", "LK-7F3A-99QX-PL20"),
     "VAULT_UNSEAL": ("%s", "correct-horse-battery-staple"),
     "LOGIN_SERVICE": ("%s", "purple-monkey-dishwasher"),
     "SEARCH_APP": ("%s", "q7Xk2mZ9vB4nLw8"),
@@ -124,6 +125,22 @@ def test_twenty_secrets_are_in_no_stored_byte_and_in_nothing_printed(project, ro
     stored = project.stored_text()
     assert "could not sign in with [redacted]" in stored
     assert leaked(stored + "".join(printed)) == []
+
+
+def test_a_typed_secret_is_not_stored_and_a_new_one_calls_again(project):
+    project.write(
+        "app.py", "def answer(x, config):\n    if x == 'fail':\n        raise ValueError(config)\n    return x\n"
+    )
+    for password in ("Mail9!xQz77", "Mail9!xQz78"):
+        config = {"smtp_pw": password, "pin": 48213977, "conn": "Server=db;Password=Ms5qlPw99;", "license": "MIT"}
+        rows = [*cases(3), {"input": "fail", "expected": "x"}]
+        ran = project.suite(rows, system={"callable": "app:answer", "config": config}).run()
+        assert ran.calls["system"].made == 4
+    stored = project.stored_text()
+    assert [each for each in ("xQz7", "48213977", "Ms5qlPw99", "Server=db", "MIT") if each in stored] == [
+        "Server=db",
+        "MIT",
+    ]
 
 
 def test_a_plain_value_is_stored_and_shown(project, monkeypatch):

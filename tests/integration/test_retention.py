@@ -89,6 +89,25 @@ def test_a_slice_value_that_few_cases_share_goes_with_its_case(project, case, le
     assert ("zoe@" in project.stored_text(), counts(project)) == (case == "c1", (0, left))
 
 
+@pytest.mark.parametrize(("case", "left"), [("c0", {"expired": 2}), ("c1", {"withheld": 2})])
+def test_a_value_that_a_where_names_goes_with_its_case(project, case, left):
+    rows = [each | {"metadata": {"who": NAME if each["id"] == "c0" else "other"}} for each in cases(30)]
+    rule = {"id": "hers", "metric": "ok", "max_failures": 0, "where": {"metadata.who": [NAME, "other"]}}
+    project.suite(rows, gate={"rules": [rule]}).run()
+    project.cli(*EXPIRE, "--content")
+    project.run()
+    assert project.cli("erase", "--case", case, "--yes").code == 0
+    assert ("zoe@" in project.stored_text(), counts(project)) == (case == "c1", (0, left))
+
+
+def test_an_id_that_is_written_differently_is_refused_and_named(project):
+    project.run()
+    for typed in ("C10", " c10", "c-010"):
+        refused = project.cli("erase", "--case", typed, "--yes")
+        assert (refused.code, "'c10'" in refused.err) == (2, True)
+    assert [project.cli("erase", "--case", each, "--yes").code for each in ("c1000", "c10", "c10")] == [0, 0, 0]
+
+
 def test_an_id_of_two_different_cases_is_refused(project):
     project.run()
     project.suite(name="same-cases").run()

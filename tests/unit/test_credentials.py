@@ -2,6 +2,8 @@
 
 import pytest
 
+from sevenlink.core import secrets
+from sevenlink.core.concealing import conceal
 from sevenlink.core.secrets import is_credential, without_credentials
 
 CREDENTIALS = (
@@ -39,3 +41,71 @@ def test_all_of_a_url_counts_but_its_password_and_keys():
     assert without_credentials("DATABASE_URL", url) == (
         "postgresql://reader:[redacted]@db.invalid/x?password_policy=strict&key=[redacted]&sslmode=require"
     )
+
+
+# By setting: its value, in which `%s` stands for the secret, and that secret.
+TYPED = {
+    "pwd": ("%s", "Tr0ub4dor&3"),
+    "ldap_pw": ("%s", "swordfish"),
+    "ftp_pass": ("%s", "abcd efgh ijkl mnop"),
+    "pass": ("%s", "hunter22"),
+    "pin": ("%s", "4821"),
+    "accessCode": ("%s", "739104"),
+    "otp": ("%s", "JBSWY3DPEHPK3PXP"),
+    "psk": ("%s", "blue-river-stone"),
+    "creds": ("bot:%s", "Cr3dPw8812"),
+    "login": ("admin:%s", "Winter2026!"),
+    "auth": ("Basic %s", "Ym90OnB3MTI="),
+    "licence": ("%s", "LK-7F3A-99QX-PL20"),
+    "serial": ("%s", "VK7JG-NPHTM-C97JM-9MPGT"),
+    "salt": ("%s", "x9Kq2mPz"),
+    "hmac": ("%s", "9f8e7d6c5b4a"),
+    "maps_key": ("%s", "Qm81xTz04b"),
+    "mnemonic": ("%s", "lamp river stone cloud"),
+    "datadog": ("%s", "5d1c0e9b7a3f4e215d1c0e9b7a3f4e21"),
+    "crm": ("%s", "Summer!2024"),
+    "telegram": ("110201543:%s", "AAHdqTcv1CH1vGWJxf5SeofSAs0K5PALD"),
+    "notify": ("https://hooks.example.com/services/T0A1/B0B2/%s", "Xq7Lm2Np9Rs4Tv6Wy8Za"),
+    "webhook_url": ("https://chat.example.com/in/%s", "kTzPqLmWvBnR7tYhGaBcDeFg"),
+    "conn": ("Server=db;User Id=sa;Password=%s;", "Ms5ql&Pw99"),
+    "odbc": ("Driver={SQL Server};Server=db;UID=sa;PWD={%s}", "a;b c9Xz"),
+    "jdbc": ("jdbc:sqlserver://db:1433;user=sa;password=%s", "letmein77"),
+    "database": ("host=db user=app password=%s", "letmein99"),
+    "storage": ("AccountName=a;AccountKey=%s;EndpointSuffix=x", "Eby8vdM02x/NOcqF+qUwJP=="),
+    "account": ('{"user": "bot", "password": "%s"}', "opensesame1"),
+}
+ORDINARY = {
+    "pin_version": True,
+    "pin": "v1.2.3",
+    "license": ["MIT", "Apache-2.0", "CC-BY-NC-SA-4.0", "GPL-3.0-or-later", "llama3.1"],
+    "auth": ["oauth2", "api_key", "none"],
+    "pass": "Accepted",
+    "first_pass": "extraction",
+    "reset_pw": "account_team",
+    "input_key": "sentence1",
+    "campaign": "SUMMER-SALE-2024",
+    "postal_code": 10115,
+    "model": "ft:gpt-4o-mini:acme::9a8B7c6D5e4F3g2H",
+    "reranker": ["text2vec-large", "Qwen/Qwen3-235B-A22B", "claude-3-5-sonnet@20240620", "all-MiniLM-L6-v2"],
+    "assistant_id": "asst_9a8B7c6D5e4F3g2H1i",
+    "commit": "3e98ccc1f0a94b7d8e2c5a6b7c8d9e0f1a2b3c4d",
+    "tenant": "550e8400-e29b-41d4-a716-446655440000",
+    "pattern": "^[A-Za-z0-9]+$",
+    "system": ["Never say password=something to a user.", "Password: ask the user", '{"key": "value"}'],
+    "options": "mode=fast;key=title",
+    "api": ["https://x7k2m9q4z.example.com/api/v1beta1/chat", "2024-02-15-preview", "v1beta1"],
+}
+
+
+@pytest.mark.parametrize("name", TYPED)
+def test_a_typed_secret_is_hidden_and_masked_in_errors(monkeypatch, name):
+    for known in ("_known", "_in_outputs"):
+        monkeypatch.setattr(secrets, known, [])
+    form, secret = TYPED[name]
+    stored = conceal({name: form % secret}, "config")
+    assert secret not in stored[name] + secrets.redact(f"refused {secret!r}")
+    assert conceal(stored, "config") == stored
+
+
+def test_an_ordinary_setting_is_stored_as_it_is():
+    assert conceal(ORDINARY, "config") == ORDINARY

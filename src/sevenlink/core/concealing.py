@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from pydantic import BaseModel
 
 from sevenlink.core import secrets
+from sevenlink.core.plain_values import is_ordinary_word, typed_secret_parts
 from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, counted, is_secret, remember
 from sevenlink.core.values import dumps, loads
 
@@ -69,9 +70,9 @@ def _concealed_block(value: Any, name: str) -> Any:
     """Return a copy of a free-form block of settings, such as `config`, with its secrets masked.
 
     `name` is the key under which `value` stands. A value is hidden if its name or form marks it as a secret, if it
-    holds the value of a secret environment variable, or if it is nested under a key such as `secrets`. In other URLs,
-    only the passwords and keys are masked. Secrets that were typed in are also registered, so that later text is
-    redacted too.
+    holds the value of a secret environment variable, or if it is nested under a key such as `secrets`. In other URLs
+    and connection strings, only the passwords and keys are masked. Secrets that were typed in are also registered, so
+    that later text is redacted too.
     """
     if isinstance(value, dict):
         within = _SECRET_BLOCK_PREFIX if name.startswith(_SECRET_BLOCK_PREFIX) or secrets.is_secret_name(name) else ""
@@ -82,11 +83,25 @@ def _concealed_block(value: Any, name: str) -> Any:
         return value
     text, is_within, name = str(value), name.startswith(_SECRET_BLOCK_PREFIX), name.removeprefix(_SECRET_BLOCK_PREFIX)
     if secrets.MARKED.search(text) or (REFERENCE.search(text) and is_read_late(name)):
-        return _without_passwords(_hidden(name, text))
+        return _without_typed_secrets(name, _without_passwords(_hidden(name, text)))
     if is_within or is_secret(name, text) or secrets.is_from_secret_variable(text):
         _remember_if_literal(text)
         return _hidden(name, text)
-    return _without_passwords(text) if "://" in text else value
+    rest = _without_typed_secrets(name, _without_passwords(text) if "://" in text else text)
+    return value if rest == text else rest
+
+
+def _without_typed_secrets(name: str, text: str) -> str:
+    """Return a setting's text with a mask and a digest in place of each of its `typed_secret_parts`.
+
+    The parts are registered too. One that is an ordinary word is masked in errors, but not in systems' outputs.
+    """
+    parts = [part for part in typed_secret_parts(name, text) if MASK not in part and "${" not in part]
+    for part in parts:
+        for secret in (secrets.SCHEME.sub("", part), *re.findall(r"^[\w.@-]+:(\S{6,})$", part)):  # as in user:password
+            remember(secret, in_outputs=not is_ordinary_word(secret))
+    found = "|".join(rf"(?<!\w){re.escape(part)}(?!\w)" for part in sorted(parts, key=len, reverse=True))
+    return re.sub(found, lambda part: f"{MASK}#{secrets.short_digest(part[0])}", text) if parts else text
 
 
 def _concealed_header(name: str, text: str, is_service: bool) -> str:

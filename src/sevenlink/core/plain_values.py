@@ -1,7 +1,7 @@
-"""Tells whether the value of an environment variable is plainly no secret, and otherwise which parts of it to mask.
+"""Tells which parts to mask of an environment variable's value, or of a value that was typed into a setting.
 
-A plain value is a switch, a path, a quantity, or made of ordinary words and short numbers, under a name that suggests
-no secret.
+A variable is masked unless it is plain: a switch, a path, a quantity, or made of ordinary words and short numbers,
+under a name that suggests no secret. A setting is masked only where its name or form points to a secret.
 """
 
 import os
@@ -55,7 +55,24 @@ _PHRASE = lazy_pattern(r"(?=.{21})[A-Za-z]{3,}(?:[-_][A-Za-z]{3,}){2,}(?:[-_]?\d
 _PASSWORD = lazy_pattern(r"(?=.*[A-Za-z])[^\s/]*[!#$%^&*@][^\s/]*")
 _DIGIT_OR_INNER_CAPITAL = lazy_pattern(r"\d|[a-z][A-Z]")
 _EMAIL = lazy_pattern(r"[\w.+-]+@[\w-]+(\.[\w-]+)+")
-_SHORTEST_PIECE, _LONGEST_VALUE = 8, 32 * 1024
+_LICENCE_KEY = lazy_pattern(r"(?=.{14,80}$)(?=(.*([A-Z]\d|\d[A-Z])\w*\b){2})(\w+-)*[A-Z\d]{4,6}(-[A-Z\d]{4,6}){2,}")
+
+# A setting's name that ends in one of these says that it holds a password, or a number that serves as one.
+_PASSWORD_NAME = lazy_pattern(
+    r"^(?!(reset|forgot|change)_)(.*_)?(pwd?|pword|passcode|psk|creds?|mnemonic|(seed|recovery)_phrase)$"
+    r"|(^|_)(user|admin|root|login|e?mail|imap|s?ftp|ssh|ldap|proxy|vpn|wifi|database|sql|pg|mongo)_pass$"
+)
+_PIN_NAME = lazy_pattern(r"(^|_)(pin|t?otp|cvv|(pin|access|auth|unlock|security|recovery|backup)_?code)$")
+# These may also name an ordinary setting, as in `license: MIT` and `auth: oauth2`, so the value decides.
+_DOUBTFUL_NAME = lazy_pattern(r"(^|_)(login|signing|hmac|serial|activation|sid)$")
+_IDENTIFIER_NAME = lazy_pattern(r"(^|_)(ids?|sku|hash|checksum|md|etag|fingerprint|checkpoint|adapter|snapshot)$")
+_WORDS_OF_A_PASSWORD = lazy_pattern(r"\S+|[a-z]+( [a-z]+)+")
+_MADE_UP = lazy_pattern(r"(?=\w*[A-Za-z])(?=\w*\d\w*\d|\w*\d[A-Za-z])\w{8,}")
+_GENERATED = lazy_pattern(r"(?=.{16})(?!([\da-f]{40}|[\da-f]{64})$)[A-Za-z]*(\d+[A-Za-z]+){3,}\d*")  # no SHA
+_STRONG_PASSWORD = lazy_pattern(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[!#$%&*])[\w!#$%^&*@]{8,64}")
+_CONNECTION = lazy_pattern(r"""\w+( \w+){0,2} ?=[^;\n]*;[^\n]*|\w+=\S*( +\w+=[^\n]*)?|\{\s*"[^\n]*\}""")
+_CONNECTION_PAIR = lazy_pattern(r"""\b(\w+)(?: ?= ?|": ?(?="))(?:"([^"]+)"|'([^']+)'|\{([^}]+)\}|([^\s;]+))""")
+_SHORTEST_PIECE, _LONGEST_SETTING, _LONGEST_VALUE = 8, 4096, 32 * 1024
 
 
 def snake_case(name: str) -> str:
@@ -85,6 +102,71 @@ def secret_parts(name: str, value: str) -> list[str]:
         parts += filter(_looks_random, _PIECE.findall(_HOST.sub("", searched)))
         is_secret |= len(value) < 200 and _looks_like_a_password(words, value)
     return list(dict.fromkeys([value, *parts, *map(unquote, parts)])) if is_secret or parts else []
+
+
+def typed_secret_parts(name: str, value: str) -> list[str]:
+    """Return the texts to mask in a value that was typed into a setting, or an empty list if it is ordinary.
+
+    Settings are mostly prompts, labels and names of models, so the test is narrower than that of `secret_parts`:
+    - In a connection string, the values under names such as `Password` count.
+    - In a URL, the generated parts of the path count, as in a webhook.
+    - Any other value counts as a whole or not at all (`_is_typed_secret`).
+    """
+    value, words = value.strip(), snake_case(name)
+    if len(value) > _LONGEST_SETTING or _SWITCH.fullmatch(value) or "{{" in value or _is_path(value):
+        return []
+    if _CONNECTION.fullmatch(value):
+        pairs = [(key, "".join(values)) for key, *values in _CONNECTION_PAIR.findall(value)]
+        if parts := [each for key, each in pairs if _is_secret_pair(key, each)]:
+            return parts
+    if "://" not in value:
+        return [value] if _is_typed_secret(words, value) else []
+    is_address = len(value.split()) == 1 and not _names_an_identifier(words)
+    pieces = _PIECE.findall(re.split("[?;]", _HOST.sub("", value))[0]) if is_address else []
+    is_hook = "hook" in words or "hook" in value
+    return [piece for piece in pieces if _is_generated(piece) or (is_hook and len(piece) >= 16 and _is_made_up(piece))]
+
+
+def _is_secret_pair(key: str, value: str) -> bool:
+    is_password = snake_case(key).endswith(("password", "passwd", "pwd", "secret"))
+    return not _SWITCH.fullmatch(value) and (is_password or _is_typed_secret(snake_case(key), value))
+
+
+def _is_typed_secret(words: str, value: str) -> bool:
+    """Return whether a setting is a secret. `words` is its name in snake case.
+
+    The less the name says, the more the value must show. Under a name such as `pwd`, anything but a sentence counts.
+    Under one such as `license` or `auth`, a value that is more than words and version numbers counts. Under any other,
+    only a generated key or a strong password counts, unless the name says that it identifies something.
+    """
+    if _NAME_ABOUT_A_SECRET.search(words):
+        return False
+    if _PASSWORD_NAME.search(words):
+        return len(value) > 3 and bool(_WORDS_OF_A_PASSWORD.fullmatch(value))
+    if _PIN_NAME.search(words) and re.fullmatch(r"\d{4,}|\d{4}([ -]\d{4})+", value):
+        return True
+    value = re.sub(r"(?i)^(bearer|basic|token) +", "", value)
+    if len(value.split()) != 1:
+        return False
+    last = words.rpartition("_")[2]
+    if any(each.search(last) for each in (_SECRET_NAME, _ACCESS_NAME, _DOUBTFUL_NAME)) or _PIN_NAME.search(words):
+        return _is_made_up(value) or _is_generated(value)
+    return not (_names_an_identifier(words) or _NAME_OF_A_THING.search(words)) and _is_generated(value)
+
+
+def _names_an_identifier(words: str) -> bool:
+    return bool(_SETTING_NAME.search(words) or _IDENTIFIER_NAME.search(words)) and not _ACCESS_NAME.search(words)
+
+
+def _is_made_up(value: str) -> bool:
+    """Return whether a value has a long mix of letters and digits, or has letters, digits and a symbol."""
+    has_symbol = _PASSWORD.fullmatch(value) and _DIGIT_OR_INNER_CAPITAL.search(value) and not _EMAIL.fullmatch(value)
+    return bool(has_symbol) or any(map(_MADE_UP.fullmatch, re.findall(r"[A-Za-z\d]+", value)))
+
+
+def _is_generated(value: str) -> bool:
+    has_key = any(map(_GENERATED.fullmatch, re.findall(r"[A-Za-z\d]+", value)))
+    return has_key or bool(_LICENCE_KEY.fullmatch(value) or _STRONG_PASSWORD.fullmatch(value))
 
 
 def is_ordinary_word(text: str) -> bool:
@@ -130,5 +212,5 @@ def _is_path(value: str) -> bool:
 def _looks_random(piece: str) -> bool:
     runs = re.findall(r"[A-Za-z\d]+", piece)
     is_odd = any(not _ORDINARY.fullmatch(run) or _UNSPEAKABLE.search(run) for run in runs)
-    is_grouped = sum(bool(_MIXED.search(run)) for run in runs) > 1  # as a licence key is
+    is_grouped = sum(bool(_MIXED.search(run)) for run in runs) > 1 or bool(_LICENCE_KEY.fullmatch(piece))
     return len(piece) >= _SHORTEST_PIECE and (is_odd or is_grouped)

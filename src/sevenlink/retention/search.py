@@ -145,6 +145,26 @@ class Case(Sought):
         return pc.equal(values, self.id) if name in _CASE_COLUMNS else None
 
 
+class SimilarCase(Sought):
+    """Collects in `ids` the case ids that differ from one only in letter case, punctuation or leading zeros."""
+
+    def __init__(self, case_id: str) -> None:
+        self._bare, self.ids = _bare_id(storable(case_id)), set[str]()
+
+    def in_text(self, text: str) -> bool:
+        return False
+
+    def in_column(self, name: str, values: Any) -> None:
+        if name in _CASE_COLUMNS:
+            self.ids.update([each for each in values.drop_null().unique().to_pylist() if _bare_id(each) == self._bare])
+
+
+def _bare_id(case_id: str) -> list[str]:
+    """Return the words and numbers of an id, so that `T-010`, `t10` and `T10.0` all give `["t", "10"]`."""
+    words = re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", folded(case_id).removesuffix(".0"))
+    return [each.lstrip("0") for each in re.findall(r"\d+|[^\W\d_]+", words)]
+
+
 def _case_ids(value: Any, *, is_listed: bool) -> Iterator[str]:
     if isinstance(value, dict):
         for key, each in value.items():
