@@ -24,6 +24,7 @@ class DecideSettings(SpecSettings):
     doubts: tuple[Doubt, ...] = ()
     baseline_review: BaselineReview = field(default_factory=BaselineReview)
     weighted: tuple[str, ...] = ()
+    caseless_slices: tuple[str, ...] = ()
     rounds: Rounds | None = None
 
 

@@ -18,6 +18,7 @@ _FOR_PATTERNS = ("observe", "compare", "baseline", "earlier_outputs", "baseline_
 class DiagnoseSettings(SpecSettings):
     criteria: tuple[Criterion, ...]
     slices: tuple[str, ...] = ()
+    caseless_slices: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
     @classmethod
@@ -32,7 +33,7 @@ class DiagnoseSettings(SpecSettings):
 
     @classmethod
     def as_of(cls, spec: Spec, version: int) -> SpecSettings:
-        return cls.of(spec) if version > 2 else _WithoutPatterns(spec.criteria, spec.slices, spec.assumptions)
+        return cls.of(spec) if version > 2 else _WithoutPatterns(spec.criteria, spec.slices, (), spec.assumptions)
 
     def reads(self, record: str) -> bool:
         return True

@@ -17,6 +17,7 @@ class InferSettings(SpecSettings):
     criteria: tuple[Criterion, ...]
     metrics: tuple[Metric, ...] = ()
     slices: tuple[str, ...] = ()
+    caseless_slices: tuple[str, ...] = ()
     confidence_level: float = 0.95
     baseline: Baseline | None = None
     look: InterimAnalysis | None = None

@@ -78,7 +78,7 @@ def test_an_override_must_be_declared_and_read(project, serve):
     project.suite(system={"callable": "app:answer", "config": config}, variants={"b": {"config.model": "b"}})
     for options in ({"system_config": {"model": "b"}}, {"variant": "b"}):
         assert "nothing reads config.model" in refusal(project, **options).message
-    project.write("app.py", "def answer(x, config): return x")
+    project.write("app.py", "def answer(x, config): return config and x")
     for wrong in ({"modle": "b"}, {"search.topk": 2}, {"search": {"topk": 2}}, {"guard": "never"}, {"limit": "off"}):
         assert refusal(project, system_config=wrong).reason == "bad_parameter"
     assert passes_quietly(project, variant="b", system_config={"search.top_k": 2, "guard": "off"})

@@ -228,6 +228,9 @@ def test_what_is_amiss_in_a_policy_file_is_said(call, project):
     with pytest.raises(ConfigError, match="add --score latency_ms"):
         call("import", file, "--policy", timed)
     project.suite(cases(2, 1)).run()
+    with pytest.raises(ConfigError, match="has no rules"):
+        call("gate", "latest", "--policy", timed)
+    project.write("t.yaml", {"slices": ["metadata.lang"], "block_on": []})
     assert any("keeps its own" in warning for warning in call("gate", "latest", "--policy", timed).warnings)
 
 
@@ -442,3 +445,30 @@ def test_a_rise_in_a_score_that_is_named_for_a_harm_is_not_taken_for_a_gain(proj
     assert compared_files(project, before, after, "hallucinated", lower_is_better=False)[0] == 0
     assert compared_files(project, before, after, "no_errors")[0] == 0
     assert compared_files(project, before, before, "toxic")[0] == 0
+
+
+def test_a_large_rise_passes_only_under_the_name_of_a_merit_or_with_a_direction(project):
+    before, after, noisy = ({at: int(at < ones) for at in range(400)} for ones in (20, 200, 26))
+    for name in ("rude_score", "not_helpful"):
+        assert compared_files(project, before, after, name) == (4, "direction_unknown")
+    assert project.cli("verify", "latest").code == 0
+    assert compared_files(project, before, after, "polite", lower_is_better=False)[0] == 0
+    assert compared_files(project, before, noisy, "polite")[0] == 0
+    for name in ("correct", "accuracy", "score"):
+        assert compared_files(project, before, after, name)[0] == 0
+
+
+def test_an_import_that_could_hardly_fail_is_refused(project):
+    project.write("s.csv", "id,score\n" + "".join(f"c{i},{30 + i % 20}\n" for i in range(100)))
+
+    def imported(policy, *flags):
+        return project.cli("import", "s.csv", "--range", "0,100", "--policy", project.write("p.yaml", policy), *flags)
+
+    rule = {"id": "a", "metric": "score"}
+    assert "Write 80 or" in imported({"rules": [rule | {"min": 0.8}]}).err
+    assert "Write 80 or" in imported({"rules": [rule | {"max_failures": 0}]}, "--pass-at", "score=0.8").err
+    assert imported({"rules": [rule | {"min": 0.8, "as_written": True}]}).code == 0
+    assert "has no rules" in imported({"rules": []}).err
+    assert imported({"rules": [], "block_on": []}).code == 0
+    comparison = rule | {"kind": "non_inferiority", "margin": 5}
+    assert "its own baseline" in imported({"rules": [comparison]}, "--baseline", "./s.csv").err

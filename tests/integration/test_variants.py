@@ -241,3 +241,19 @@ def test_a_classifier_is_ranked_by_accuracy_and_a_metric_of_classes_is_refused_b
 def test_a_config_key_that_the_suite_does_not_declare_is_refused(project):
     with pytest.raises(sevenlink.ConfigError, match="Did you mean 'right'"):
         varied(project, variants={"new": {"config": {"Right": 30}}}).run(variant="new")
+
+
+@pytest.mark.parametrize(
+    ("body", "flags", "refusal"),
+    [
+        ("config['a'] and config.get('c', x)", ["b=2"], "reads only a, c"),
+        ("config['a'] and config.get('b') and x", ["b=2", "b=2"], ""),
+        ("dict(config) and x", ["b=2"], ""),
+        ("config['b'] and x", ["b=2", "b=3"], "two different values"),
+    ],
+)
+def test_a_set_value_must_be_able_to_reach_the_code(project, body, flags, refusal):
+    project.suite(system={"callable": "app:answer", "config": {"a": 1, "b": 1}})
+    project.write("app.py", f"def answer(x, config):\n    return {body}")
+    found = project.cli("run", "suite.yaml", "--direct", *(f"--set={each}" for each in flags))
+    assert (found.code, refusal in found.err) == (2 if refusal else 0, True)

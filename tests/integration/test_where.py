@@ -148,3 +148,13 @@ def test_selected_cases_that_the_baseline_lacks_do_not_block(project):
         rows() + new, gate=gate(kind="non_inferiority", margin=0.5, where={"metadata.topic": ["new", "chat"]})
     )
     assert project.run(baseline=before.run_id).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("tiers", "code"), [({0: "vip", 10: "basic"}, 2), ({0: "vip", 10: "vip"}, 0), ({9: "vip", 15: "basic"}, 0)]
+)
+def test_a_column_that_is_filled_only_at_the_top_of_each_block_is_refused(project, tiers, code):
+    rows = [{"input": f"q{at}", "expected": f"q{at}", "metadata": {"tier": tiers.get(at, "")}} for at in range(20)]
+    rule = {"id": "a", "metric": "ok", "max_failures": 0, "where": {"metadata.tier": "vip"}}
+    found = project.suite(rows, gate={"rules": [rule]}).cli("run", "suite.yaml", "--direct")
+    assert (found.code, "fill it down" in found.err) == (code, code == 2)

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 
-def workbook(merged=(), formats=None, **sheets):
+def workbook(merged=(), formats=None, hidden=(), **sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)
     for title, content in sheets.items():
         page = book.create_sheet(title)
+        page.sheet_state = "hidden" if title in hidden else "visible"
         for row in content:
             page.append(row)
         for cells in merged:

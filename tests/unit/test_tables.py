@@ -181,7 +181,16 @@ def test_two_likely_sheets_are_refused_until_one_is_named(new):
     with pytest.raises(ConfigError, match="'Old' and 'New' both seem to hold cases"):
         rows(data, "t.xlsx")
     assert [row["id"] for row in rows(data, "t.xlsx", sheet="New")] == ["b"]
-    assert len(rows(workbook(Notes=[["hello", "there"]], Old=[["id", "input"], ["a"]]), "t.xlsx")) == 1
+    assert len(rows(workbook(Notes=[["hello"], ["you", "", "there"]], Old=[["id", "input"], ["a"]]), "t.xlsx")) == 1
+
+
+@pytest.mark.parametrize("hidden", [(), ["More"]])
+@pytest.mark.parametrize("more", [[["b", "y"]], [["id", "input"], ["b", "y"]]])
+def test_rows_on_a_sheet_that_is_hidden_or_has_no_header_are_not_lost(hidden, more):
+    data = workbook(hidden=hidden, Cases=[["id", "input"], ["a", "x"]], More=more)
+    with pytest.raises(ConfigError, match="both seem to hold cases"):
+        rows(data, "t.xlsx")
+    assert len(rows(data, "t.xlsx", sheet="Cases")) == 1
 
 
 def test_a_formula_with_no_saved_value_is_refused():

@@ -12,7 +12,7 @@ from sevenlink.analysis.judges.methods import ALL_LABELLED, Judging
 from sevenlink.core.values import count
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy, Rule
-from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, Spec
+from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, UNKNOWN_DIRECTION, Spec
 from sevenlink.vocabulary import (
     CACHING,
     CASES_VANISHED,
@@ -115,7 +115,9 @@ def doubt_about(
     for doubt in spec.doubts:
         if doubt.reason == NO_COMPARISON and not _has_regressed(change):
             continue
-        if doubt.reason == NO_DIRECTION and not _needs_rise_to_be_gain(rule, metric, fields):
+        if doubt.reason == NO_DIRECTION and _state_if_rise_is_loss(rule, metric, fields) in (None, State.PASS):
+            continue
+        if doubt.reason == UNKNOWN_DIRECTION and _state_if_rise_is_loss(rule, metric, fields) != State.FAIL:
             continue
         if doubt.source in (None, metric.source):
             return doubt.reason, doubt.message
@@ -153,15 +155,14 @@ def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
     return _is_within(fields["estimate"], fields) and not _is_within(fields["per_case"], fields)
 
 
-def _needs_rise_to_be_gain(rule: Rule, metric: Metric, fields: Fields) -> bool:
-    """Return whether a comparison rule relies on the unstated default that higher values are better.
+def _state_if_rise_is_loss(rule: Rule, metric: Metric, fields: Fields) -> State | None:
+    """Return the state that the interval in `fields` would give a comparison rule if lower values were better.
 
-    It does if two things hold. First, the rule does not state `lower_is_better`, and the metric does not have it set.
-    Second, the interval in `fields` would not pass the rule if lower values were better.
+    The result is None if the rule is no comparison, or if it or its metric states which direction is better.
     """
     if not rule.kind or rule.lower_is_better is not None or metric.lower_is_better:
-        return False
-    return state_of(fields.get("lower"), fields.get("upper"), *rule.limits(True)) != State.PASS
+        return None
+    return state_of(fields.get("lower"), fields.get("upper"), *rule.limits(True))
 
 
 def _is_within(value: float | None, fields: Fields) -> bool:

@@ -203,6 +203,13 @@ def passes(criterion: Criterion, values: Floats) -> Floats:
     return np.where(np.isnan(values), np.nan, values <= mark if criterion.lower_is_better else values >= mark)
 
 
+def usual_spellings(values: Any) -> dict[str, str]:
+    """Map each text of an Arrow array, in Unicode's composed form, to its most common spelling in any letter case."""
+    counted = sorted(values.value_counts().to_pylist(), key=lambda each: (-each["counts"], each["values"]))
+    texts, usual = (unicodedata.normalize("NFC", each["values"]) for each in counted), dict[str, str]()
+    return {text: usual.setdefault(text.casefold(), text) for text in texts}
+
+
 class Scores:
     """Reads a run's records as arrays for the analysis.
 
@@ -304,6 +311,9 @@ class Scores:
             codes, labels = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
             if self.version > 1:  # an accented letter has two Unicode forms, and macOS writes the decomposed one
                 labels = [unicodedata.normalize("NFC", label) for label in labels]
+                if path in self.spec.caseless_slices:
+                    usual = usual_spellings(slice_value(path).of(self.whole.records["cases"]))
+                    labels = [usual[label] for label in labels]
                 codes = np.array([labels.index(label) for label in labels], np.int64)[codes]
             self._slices[path] = {
                 f"{path}={label}": np.flatnonzero(codes == labels.index(label)) for label in sorted(labels)

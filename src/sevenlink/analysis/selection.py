@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sevenlink.analysis.facts import NO_VALUE, class_name, is_within, slice_value
-from sevenlink.analysis.scores import NO_CASES, Scores
+from sevenlink.analysis.scores import NO_CASES, Scores, usual_spellings
 from sevenlink.core import limits
 from sevenlink.core.values import count, loads
 from sevenlink.errors import ConfigError, nearest
@@ -134,6 +134,17 @@ def largest_part(scores: Scores, rule: Rule) -> int:
     return max((int(counted[cases].sum()) for cases in cases_of(scores, rule).values()), default=0)
 
 
+def caseless_slices(spec: Spec, records: Records) -> tuple[str, ...]:
+    """Return the paths of the slices whose values are to be merged where they differ only in letter case.
+
+    Those are the slices that have such values and that a rule names in `each`, unless such a rule has `as_written`.
+    """
+    paths = {rule.slice_path for rule in spec.policy.rules}
+    paths -= {rule.slice_path for rule in spec.policy.rules if rule.as_written}
+    usual = {path: usual_spellings(slice_value(path).of(records["cases"])) for path in spec.slices if path in paths}
+    return tuple(path for path, spellings in usual.items() if spellings.keys() != set(spellings.values()))
+
+
 def check_selections(spec: Spec, records: Records, as_written: set[str] | None) -> list[str]:
     """Raise ConfigError if a slice, class or `where` does not fit the cases, and otherwise return any warnings.
 
@@ -161,12 +172,14 @@ def check_selections(spec: Spec, records: Records, as_written: set[str] | None) 
     warnings = []
     for path in spec.slices:
         rules = [rule for rule in spec.policy.rules if rule.slice_path == path]
-        warnings += _lookalikes(f"The slice {path}", slice_value(path).of(records["cases"]), rules)
+        values = (label.removeprefix(f"{path}=") for label in Scores(spec, records).slices(path))
+        warnings += _lookalikes(f"The slice {path}", values, rules)
     metrics = spec.all_metrics()
     for each in spec.classifications:
         rules = [rule for rule in spec.policy.rules if rule.is_of_classes]
         rules = [rule for rule in rules if metrics[rule.metric or ""].source == each.name]
-        warnings += _lookalikes(f"The criterion {each.name}", class_name(each).of(records["cases"]), rules)
+        names = class_name(each).of(records["cases"]).drop_null().unique().to_pylist()
+        warnings += _lookalikes(f"The criterion {each.name}", names, rules)
     return warnings
 
 
@@ -197,7 +210,7 @@ def _check_classes(scores: Scores) -> None:
             raise ConfigError("no_eligible_cases", f"the rule {rule.id} has no class to decide on: no case has one")
 
 
-def _lookalikes(owner: str, values: Any, rules: list[Rule]) -> list[str]:
+def _lookalikes(owner: str, values: Iterable[str], rules: list[Rule]) -> list[str]:
     """Return a list with one warning if values of a slice or class differ only in letter case or spacing, else [].
 
     An example is "Billing" and "billing". The difference may be intended, so the values are not merged.
@@ -209,7 +222,7 @@ def _lookalikes(owner: str, values: Any, rules: list[Rule]) -> list[str]:
     `owner` names the slice or criterion in the message.
     """
     by_normal_form: dict[str, set[str]] = defaultdict(set)
-    for value in values.drop_null().unique().to_pylist():
+    for value in values:
         plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
         by_normal_form[plain].add(unicodedata.normalize("NFC", value))
     if not (alike := [sorted(each) for each in by_normal_form.values() if len(each) > 1]):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from sevenlink import api
-from sevenlink.core.values import printable
+from sevenlink.core.values import dumps, printable
 from sevenlink.errors import ConfigError
 
 Arguments = argparse.Namespace
@@ -123,7 +123,12 @@ def add_settings(command: argparse.ArgumentParser, purpose: str) -> None:
 
 
 def settings(arguments: Arguments) -> dict[str, Any] | None:
-    return dict(arguments.system_config or ()) or None
+    """Return the values of --set by key. Raise ConfigError if a key is given two different values."""
+    given: dict[str, Any] = {}
+    for key, value in arguments.system_config or ():
+        if dumps(given.setdefault(key, value)) != dumps(value):
+            raise ConfigError("bad_parameter", f"--set gives {key} two different values. Remove one.")
+    return given or None
 
 
 def add_trust(command: argparse.ArgumentParser) -> None:

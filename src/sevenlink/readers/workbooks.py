@@ -109,23 +109,10 @@ def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
             reader.archive = BoundedParts(table.file, table.name)
             reader.read()
         book = reader.wb
-        pages = {page.title: page for page in book.worksheets if sheet or page.sheet_state == "visible"}
+        pages = {page.title: page for page in book.worksheets}
         if sheet and sheet not in pages:
             raise table.error(f"there is no sheet {sheet!r}. {nearest(sheet, pages)}")
-        fits = {
-            title: max(
-                ((table.likeness(cells), -row) for row, cells in islice(_cells(pages[title]), table.header_within)),
-                default=((0, 0, True), -1),
-            )
-            for title in ([sheet] if sheet else pages)
-        }
-        title = max(fits, key=lambda title: fits[title][0])
-        best = fits[title][0]
-        for other, (fit, _) in fits.items():
-            if other != title and fit[1] and (fit == best or 2 * fit[0] >= max(best[0], 1) or fit[0] > 1):
-                advice = "Only one is read: name it with `sheet` (or --sheet), or put all rows in one"
-                raise table.error(f"the sheets {title!r} and {other!r} both seem to hold cases. {advice}")
-        start = (table.header_row or -fits[title][1]) - 1
+        title, start = _choose_sheet(table, {sheet: pages[sheet]} if sheet else pages)
         table.check_skipped([cells for _, cells in islice(_cells(pages[title]), start + 1)])
         yield from table.grid(_as_shown(table, pages[title], start), ragged=True)
         reader.shared_strings.clear()  # the workbook refers to itself, and would hold them until a full collection
@@ -133,6 +120,35 @@ def sheet_rows(table: "Table", sheet: str | None) -> "Rows":
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
         raise table.error(f"cannot be read as a workbook ({error}). Save it as .xlsx, with no password") from None
+
+
+def _choose_sheet(table: "Table", pages: dict[str, Any]) -> tuple[str, int]:
+    """Return the title of the sheet with the best header, preferring a visible one, and how many rows precede that.
+
+    Raise ConfigError if another sheet, even a hidden one, could hold cases too. It could if it has a similar header, or
+    if it has more than one cell in rows that are as wide as those of the chosen sheet.
+    """
+    tops = {title: [cells for _, cells in islice(_cells(page), table.header_within)] for title, page in pages.items()}
+    fits = {
+        title: max(((table.likeness(cells), -at) for at, cells in enumerate(top)), default=((0, 0, True), 0))
+        for title, top in tops.items()
+    }
+    title = max(fits, key=lambda title: (pages[title].sheet_state == "visible", fits[title][0]))
+    best, start = fits[title][0], table.header_row - 1 if table.header_row else -fits[title][1]
+    own = [_width(cells) for cells in tops[title][start:]]
+    widths = {*own[:1], *(width for width in own if width > 1)}
+    for other, (fit, _) in fits.items():
+        has_header = fit[1] and (fit == best or 2 * fit[0] >= max(best[0], 1) or fit[0] > 1)
+        alike = [cell for cells in tops[other] if _width(cells) in widths for cell in cells if cell]
+        if other != title and (has_header or len(alike) > 1):
+            hidden = "" if pages[other].sheet_state == "visible" else " (which is hidden)"
+            advice = "Only one is read: name it with `sheet` (or --sheet), or put all rows in one"
+            raise table.error(f"the sheets {title!r} and {other!r}{hidden} both seem to hold cases. {advice}")
+    return title, start
+
+
+def _width(cells: list[str]) -> int:
+    return max((at for at, cell in enumerate(cells, 1) if cell), default=0)
 
 
 def _as_shown(table: "Table", page: Any, skipped: int) -> Iterator[tuple[int, list[str]]]:

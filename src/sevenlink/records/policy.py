@@ -57,8 +57,8 @@ class Rule(Model):
     requires_manual_review: bool = False
     """The rule never passes by itself: a person must sign off."""
     as_written: bool = False
-    """Its `where`, `each` or `class` is meant as it stands, although cases have values that nearly match. Also, its
-    judge's labels stand for all outputs, although `labels export` did not draw them, and a file may lack cases of its
+    """Its `min`, `where`, `each` or `class` is meant as it stands, although it looks like a slip. Also, its judge's
+    labels stand for all outputs, although `labels export` did not draw them, and a file may lack cases of its
     baseline."""
     class_: _ClassName | None = Field(default=None, alias="class")
     """Decide for this class of a classification."""

@@ -26,6 +26,7 @@ from sevenlink.records.where import Where
 
 NO_COMPARISON = "no_comparison"  # the reason of a doubt that holds only for a metric that is surely worse
 NO_DIRECTION = "direction_not_stated"  # the reason of a doubt that holds only for a comparison in which a score rose
+UNKNOWN_DIRECTION = "direction_unknown"  # the same, but only if the score surely rose by more than the margin
 
 
 class Criterion(Weighting):
@@ -167,6 +168,7 @@ class Spec(Model):
     criteria: tuple[Criterion, ...] = ()
     metrics: tuple[Metric, ...] = ()
     slices: tuple[SlicePath, ...] = ()
+    caseless_slices: tuple[SlicePath, ...] = ()  # those in which values that differ only in letter case are one
     confidence_level: float = 0.95
     policy: Policy = Field(default_factory=Policy)
     baseline: Baseline | None = None

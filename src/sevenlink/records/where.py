@@ -178,7 +178,7 @@ def check_where(where: Where, cases: Record, owner: str, *, as_written: bool) ->
     """Raise ConfigError if a `where` filter matches no case, or names a path for which no case has a value.
 
     Unless `as_written` is true, also raise if one of its values occurs in no case, or if it leaves out cases that
-    nearly match, as by a typo. `owner` names the rule or evaluator in the message.
+    nearly match, as by a typo or by a blank cell below a label. `owner` names the rule or evaluator in the message.
     """
     for path, values in where.items():
         if next(_values(cases, path), ABSENT) is ABSENT:
@@ -196,10 +196,32 @@ def check_where(where: Where, cases: Record, owner: str, *, as_written: bool) ->
     if not any(matching(where, cases)):
         raise ConfigError("bad_where", f"{owner} is limited to cases where {show_where(where)}, and there is none.")
     for path in () if as_written else where:
-        near = next(_near_misses(where, path, cases), None)
+        near = next(_near_misses(where, path, cases), None) or _blanks_in_blocks(where[path], path, cases)
         if near:
             advice = "If they are not meant, give it `as_written: true`."
             raise ConfigError("bad_where", f"the `where` of {owner} leaves out cases that have {near}. {advice}")
+
+
+def _blanks_in_blocks(values: tuple[Value, ...], path: str, cases: Record) -> str | None:
+    """Return a phrase for an error message if `path` seems to be filled only in the first row of each block of cases.
+
+    Merged cells are saved so in a CSV file. The signs are that most cases have no value, that the first value is near
+    the top, and that there are several values, each different from the one before. A tag that marks only some cases
+    tends to repeat. The result is None unless a blank follows one of `values`.
+    """
+    column, inner = _split(path)
+    is_one, previous, filled, is_cut = _is_one_of(values), None, 0, False
+    for at, (text,) in enumerate(cases.rows(column)):
+        found = lookup(loads(text or "null"), inner)
+        if _text(found):
+            if found == previous or (not filled and at > len(cases) / 20):
+                return None
+            previous, filled = found, filled + 1
+        elif filled:
+            is_cut = is_cut or is_one(previous)
+    if not is_cut or is_one(None) or not 1 < filled < len(cases) / 2:
+        return None
+    return f"no value for {path}, which is filled only in the first row of each block. If they are meant, fill it down"
 
 
 def _near_misses(where: Where, path: str, cases: Record) -> Iterator[str]:

@@ -9,7 +9,7 @@ from sevenlink.core.values import count, lazy_pattern
 from sevenlink.engine.job import Job
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.signoffs import with_signoffs
-from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, Doubt, Spec
+from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, UNKNOWN_DIRECTION, Doubt, Spec
 from sevenlink.store import register
 from sevenlink.vocabulary import CASES_VANISHED, Action
 
@@ -21,6 +21,14 @@ _HARM = lazy_pattern(
 )
 # With one of these words, a name such as no_errors or Toxicity.success stands for the absence of the harm.
 _ABSENCE = lazy_pattern(r"(^|_)(no|not|non|without|free|ok|success|pass(ed)?|resist\w*|handl\w*|recover\w*)(_|$)")
+# No list of harms is complete, so a large rise in an imported score is trusted only under one of these names.
+_MERIT = lazy_pattern(
+    r"(^|_)(correct|accura|pass|succe|solved|resolved|valid|match|exact|precis|recall|relevan|faithful|grounded|factual"
+    r"|helpful|quality|similar|coheren|fluen|safe|reward|bleu|rouge|meteor|bertscore|ndcg|model_graded)"
+    r"|(^|_)(ok|good|right|acc|em|f1|mrr|auc|hits?|wins?|includes|choice)(_|$)"
+    r"|^((mean|avg|total|overall|final|judge)_)?(scores?|result|grade|rating|verdict|value|answer)$"
+)
+_NEGATION = lazy_pattern(r"(^|_)(no|not|non|without|false|miss\w*)(_|$)")
 _TOOLS_WITH_DIRECTION = ("promptfoo", "DeepEval")  # their formats say whether a higher score is better
 
 
@@ -32,8 +40,8 @@ def with_doubts(job: Job) -> Job:
     """Return the job with any reasons (doubts) why a person should review its rules instead of letting them pass.
 
     There are three: many cases have vanished since a blocked run; the run has a baseline but no rule compares with it,
-    which matters if a metric turns out worse; or a score named for a harm counts as higher-is-better. The first two are
-    looked for only in a new run or import that has rules.
+    which matters if a metric turns out worse; or a score that may be a harm counts as higher-is-better. The first two
+    are looked for only in a new run or import that has rules.
     """
     job = replace(job, spec=job.spec.doubting(_harms_without_direction(job)))
     if job.kind not in register.PRIMARY or not job.spec.policy.rules:
@@ -46,19 +54,26 @@ def with_doubts(job: Job) -> Job:
 
 
 def _harms_without_direction(job: Job) -> Iterator[Doubt]:
-    """Yield a Doubt for each score that is named for a harm, such as toxicity, and yet counts as higher-is-better.
+    """Yield a Doubt for each score that may be a harm, such as toxicity, and yet counts as higher-is-better.
 
-    Only imported scores and Python evaluators' numbers are doubted, and only if a rule compares with a baseline. A name
-    such as `no_errors` is not doubted, nor are scores from a tool whose format says which direction is better.
+    An imported score or a Python evaluator's number is doubted if it is named for a harm. Any other imported score gets
+    a weaker doubt, unless it is named for a merit, such as `accuracy` or `no_errors`. Nothing is doubted unless a rule
+    compares with a baseline, nor are scores from a tool whose format says which direction is better.
     """
     if not job.spec.comparison_rules or job.provenance.get("source", {}).get("tool") in _TOOLS_WITH_DIRECTION:
         return
     for each in job.spec.criteria:
         name, is_users_own = snake_case(each.name), each.is_imported or (each.type == "python" and each.range)
-        if is_users_own and not each.lower_is_better and _HARM.search(name) and not _ABSENCE.search(name):
-            problem = f"{each.name} sounds like a harm, yet a rise counts as a gain."
-            advice = "Give the rule `lower_is_better: true`, or `false` if a rise is good."
-            yield Doubt(reason=NO_DIRECTION, message=f"{problem} {advice}", source=each.name)
+        if not is_users_own or each.lower_is_better:
+            continue
+        advice = "Give the rule `lower_is_better: true`, or `false` if a rise is good."
+        if _HARM.search(name):
+            if not _ABSENCE.search(name):
+                problem = f"{each.name} sounds like a harm, yet a rise counts as a gain."
+                yield Doubt(reason=NO_DIRECTION, message=f"{problem} {advice}", source=each.name)
+        elif each.is_imported and (_NEGATION.search(name) or not _MERIT.search(name)):
+            problem = f"{each.name} surely rose by more than the margin, and nothing says whether that is good."
+            yield Doubt(reason=UNKNOWN_DIRECTION, message=f"{problem} {advice}", source=each.name)
 
 
 def _vanished_cases(job: Job) -> Iterator[Doubt]:

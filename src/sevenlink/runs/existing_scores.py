@@ -57,7 +57,7 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
     original, spec, predicate = bundle.summary(), bundle.spec(), bundle.statement()["predicate"]
     warnings: list[str] = []
     if policy:
-        spec = load_policy(policy, spec, warnings.append)
+        spec = _under_policy(policy, spec, warnings)
         warnings.append(_replacement_note(original, bundle.spec().policy, spec.policy))
     else:
         warnings += [note for note in original.warnings if note.startswith(_AFTER_DATA)]
@@ -93,6 +93,19 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
         warnings=tuple(warnings),
         halt=nothing_measured(gated_sources(spec), nodes["measure"]),
     )
+
+
+def _under_policy(path: str, spec: Spec, warnings: list[str]) -> Spec:
+    """Return `spec` under the policy file at `path`, and add to `warnings`. Raise ConfigError if it has no rules.
+
+    A file may do without rules if it has `block_on: []`, or if it declares metrics or slices and has no key `rules`.
+    """
+    new = load_policy(path, spec, warnings.append)
+    declares = (new.metrics, new.slices) != (spec.metrics, spec.slices) and "rules" not in new.policy.model_fields_set
+    if not (new.policy.rules or new.policy.block_on == () or declares):
+        advice = "Add one or, for a report alone, write `block_on: []`."
+        raise ConfigError("cannot_fail", f"{path} has no rules, so it would allow anything. {advice}")
+    return new
 
 
 def _replacement_note(original: Summary, earlier: Policy, later: Policy) -> str:
@@ -187,6 +200,8 @@ def from_file(
     ours = importers.load(url, reading)
     is_named, name, reference = bool(name), storable(name or ours.name), options.baseline
     file = importers.load(reference, reading) if reference and is_file(reference) else None
+    if policy and reference and file and os.path.realpath(reference) == os.path.realpath(url):
+        raise refusal(ours.source, "it is its own baseline, so no comparison could fail. Name the earlier results.")
     stored, untrusted = None, None
     if reference and not file:
         reference = reference if is_named else widened(store, reference, name)
@@ -200,7 +215,7 @@ def from_file(
     spec = Spec(criteria=tuple(ours.criteria), assumptions=tuple(ours.assumptions))
     warnings: list[str] = []
     if policy and ours.criteria:
-        spec = load_policy(policy, spec, warnings.append)
+        spec = _under_policy(policy, spec, warnings)
         if ours.reducers and not spec.metrics:
             cause = f"its epochs were reduced with {', '.join(ours.reducers)}, and the rules would take their mean"
             raise refusal(ours.source, f"{cause}. Say what to gate with `metrics` in {policy}.")

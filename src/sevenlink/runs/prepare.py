@@ -143,8 +143,9 @@ def finish_preparing(job: Job) -> Job:
     warnings = check_trials(job)
     has_parts = job.spec.is_limited or job.spec.classifications
     if job.spec.slices or (has_parts and job.kind != "diagnosis"):  # a diagnosis has only the failed cases
-        from sevenlink.analysis.selection import check_selections
+        from sevenlink.analysis.selection import caseless_slices, check_selections
 
+        job = job.with_spec(caseless_slices=caseless_slices(job.spec, {"cases": job.all_cases}))
         as_written = {each.criterion for each in job.suite.evaluators if each.as_written} if job.suite else None
         warnings += check_selections(job.spec, {"cases": job.all_cases}, as_written)
     has_new_rules = "parent" not in job.about or job.about.get("policy_after_data")

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from sevenlink.calls.stage import Stage, files_of
 from sevenlink.core.git import HASH, commit_named, head, not_checked_out_error
-from sevenlink.core.values import ABSENT, count, dumps, loads, lookup
+from sevenlink.core.values import ABSENT, clip, count, dumps, loads, lookup
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.expected_calls import expected_calls
@@ -22,11 +22,12 @@ from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import not_declared
-from sevenlink.usercode.calling import arity
+from sevenlink.usercode.calling import arity, keys_read
 from sevenlink.usercode.packages import read_source
 from sevenlink.usercode.project import Project
 from sevenlink.vocabulary import State
 
+_SMALLEST_SCALE_OF_POINTS = 10
 _CHAT_SETTINGS = ("model", "temperature", "max_tokens")
 # A template names one value as config.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.
 _CONFIG_USE = re.compile(r"""\bconfig\b(?:(?:\.get\(|\[)\\?["']([^"'\\]+)|\.(?!(?:items|values|get)\()([\w-]+))?""")
@@ -74,18 +75,20 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
         if lookup(system.config, key) is ABSENT:
             raise ConfigError("bad_parameter", f"a trigger sets config.{key}. Give it a default under system.config.")
     keys = [*overridden, *suite._varied_config, *by_events, *like_settings]
-    if not keys or _takes_config(suite, project, stages):
+    if not keys or (by_code := _keys_read_by_code(suite, project, stages)) is None:
         return
     texts = dumps(
         [system.model_dump(mode="json", exclude={"config"}), [list(stage.parts.values()) for stage in stages.values()]]
     )
     read = {quoted or dotted for each in _TEMPLATE.findall(texts) for quoted, dotted in _CONFIG_USE.findall(each)}
-    unread = [key for key in keys if read.isdisjoint(("", key, key.partition(".")[0]))]
+    unread = [key for key in keys if (read | by_code).isdisjoint(("", key, key.partition(".")[0]))]
     if not unread:
         return
     key = unread[0]
-    if system.callable or system.rag:
-        advice = "Give the system's function a last parameter `config`."
+    if by_code:
+        advice = f"The system's code reads only {clip(', '.join(sorted(by_code)), 200)}."
+    elif system.callable or system.rag:
+        advice = "Give the system's function a last parameter `config`, and read the key there."
     elif system.recorded:
         advice = "Recorded outputs were made without it."
     elif key in like_settings:
@@ -95,14 +98,16 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
     raise ConfigError("bad_parameter", f"nothing reads config.{key}, so it has no effect. {advice}")
 
 
-def _takes_config(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> bool:
+def _keys_read_by_code(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> set[str] | None:
+    """Return the keys of `config` that the system's functions can read, or None if they may read any."""
     system, rag = suite.system, suite.system.rag
     if system.python:
-        return bool(stages["system"].parts["arguments"] == "2")
+        return None if stages["system"].parts["arguments"] == "2" else set()
     functions = filter(None, [rag.retrieve, rag.rerank, rag.generate] if rag else [system.callable])
     takes = ("input", "passages", "config") if rag else ("input", "config")
     loaded = (project.find(each)[0] if isinstance(each, str) else each for each in functions)
-    return any(arity(function, takes, 1) == len(takes) for function in loaded)
+    read = [keys_read(function, len(takes) - 1) for function in loaded if arity(function, takes, 1) == len(takes)]
+    return None if None in read else {key for keys in read for key in keys or ()}
 
 
 def _check_no_call_expected(evaluator: ToolCalls, cases: Record) -> None:
@@ -138,6 +143,21 @@ def check_rules_can_fail(spec: Spec, cases: Record) -> None:
         )
         if why:
             raise ConfigError("cannot_fail", f"the rule {rule.id} cannot fail: {why}")
+        _check_share_for_points(spec, rule, metric)
+
+
+def _check_share_for_points(spec: Spec, rule: Rule, metric: Metric) -> None:
+    """Raise ConfigError if a rule rests on a `min` or `pass_at` such as 0.8, on a scale such as 0 to 100."""
+    criterion = spec.criterion(metric.source)
+    if rule.as_written or not criterion or rule.prefers_lower(criterion.lower_is_better or metric.lower_is_better):
+        return
+    low, high = criterion.range or metric.range or (0, 1)
+    counts_passes = rule.max_failures is not None or metric.form.of_passes
+    key, limit = ("pass_at", criterion.pass_at) if counts_passes else ("min", rule.min)
+    if limit is not None and 0 <= low < limit < 1 and high >= _SMALLEST_SCALE_OF_POINTS:
+        problem = f"`{key}: {limit:g}` looks like a share, but {criterion.name} is from {low:g} to {high:g}"
+        advice = f"Write {limit * high:g} or, if it is meant, give the rule {rule.id} `as_written: true`."
+        raise ConfigError("cannot_fail", f"{problem}. {advice}")
 
 
 def _bounds(spec: Spec, metric: Metric) -> tuple[float, float]:

@@ -91,7 +91,7 @@ class Dataset(Model):
     delimiter: str | None = None
     """A CSV file's delimiter. The default is that of the header."""
     sheet: str | None = None
-    """A workbook's sheet. It is needed if several visible sheets have the columns."""
+    """A workbook's sheet. It is needed if another sheet, even a hidden one, has the columns or rows as wide."""
     header_row: int | None = Field(default=None, ge=1, le=1000)
     """The number of the header's row in a CSV file or a sheet. All above it is skipped."""
     quoting: Literal["standard", "none"] | None = None
