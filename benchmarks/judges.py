@@ -21,7 +21,7 @@ from numpy.random import Generator, default_rng
 from scipy.stats import binom
 
 from sevenlink import stats
-from sevenlink.analysis.judges.validation import unlike_hit_rate
+from sevenlink.analysis.judge_validation import unlike_hit_rate
 from sevenlink.labels.asking import MORE_ASKINGS, PER_SIDE, SUSPICIOUS
 from sevenlink.stats.interval import Floats, Groups
 from sevenlink.stats.judges import (

@@ -8,7 +8,7 @@ from prefect.client.schemas.objects import State
 from prefect.events import emit_event
 from prefect.states import Completed, Failed
 
-from sevenlink.core.values import printable
+from sevenlink.core.display import printable
 from sevenlink.errors import SevenlinkError
 from sevenlink.evidence.verification import Verification
 from sevenlink.flows import events

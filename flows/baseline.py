@@ -25,7 +25,8 @@ from sevenlink.runs import baseline_checks as checks
 from sevenlink.runs import baselines
 from sevenlink.runs.attempt import execute
 from sevenlink.runs.baseline_scores import needs_scoring_again, with_new_scores, with_todays_cases
-from sevenlink.runs.git_baseline import CannotRun, run_of_commit
+from sevenlink.runs.git_baseline import run_of_commit
+from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
 from sevenlink.systems import System

@@ -30,7 +30,7 @@ from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
 from sevenlink.runs.attempt import execute
 from sevenlink.runs.diagnosis import Arm, Reverting, recoveries
-from sevenlink.runs.git_baseline import CannotRun, OldCheckout
+from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import own_files
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.variants import as_variant, differing_settings, with_settings

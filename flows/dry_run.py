@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sevenlink.calls.stage import NOT_RUN
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.engine import accounting
 from sevenlink.engine.caller import NoCalls
 from sevenlink.engine.job import Job, Options

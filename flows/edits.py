@@ -7,7 +7,7 @@ from typing import Any
 
 from sevenlink.analysis.early_stopping import needs_another_round
 from sevenlink.analysis.facts import CONTENT
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Given, Job
 from sevenlink.flows.old_system import OldSuite, OldSystem
@@ -17,7 +17,7 @@ from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Doubt
 from sevenlink.runs.baseline_checks import evaluators_files, from_top, other_changed_files
 from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_cases_put_back
-from sevenlink.runs.git_baseline import CannotRun, OldCheckout
+from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import after_rounds, possible_rounds
 from sevenlink.store.nodes import Node
 from sevenlink.vocabulary import CASES_VANISHED

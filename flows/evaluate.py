@@ -11,7 +11,8 @@ from prefect.client.schemas.objects import State
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.states import Failed
 
-from sevenlink.core.values import printable, seconds
+from sevenlink.core.display import printable
+from sevenlink.core.values import seconds
 from sevenlink.engine.job import Options
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.flows import chain, events

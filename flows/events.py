@@ -25,8 +25,9 @@ from prefect.states import Cancelled, Completed, Failed
 
 from sevenlink.core import content
 from sevenlink.core.content import printable_message
+from sevenlink.core.display import clip, printable
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import clip, printable, storable
+from sevenlink.core.values import storable
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import Halt, Progress, RunState
 from sevenlink.errors import SevenlinkError

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sevenlink.core import limits, secrets
-from sevenlink.core.values import clip
+from sevenlink.core.display import clip
 from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record, Records
 from sevenlink.runs.baseline_checks import Copy
-from sevenlink.runs.git_baseline import CannotRun, OldCheckout
+from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.store.nodes import Node
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Suite

@@ -27,7 +27,7 @@ from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Rounds, Spec
 from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_recorded_outputs
-from sevenlink.runs.git_baseline import CannotRun
+from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.runs.prepare import own_files, prepare, with_cases, with_inlined_evaluators
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite

@@ -10,7 +10,7 @@ from sevenlink.flows.old_system import Observation
 from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
 from sevenlink.runs.baseline_scores import with_recorded_outputs
-from sevenlink.runs.git_baseline import CannotRun
+from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Budget
 from sevenlink.vocabulary import Status

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from sevenlink.core.values import clip, timestamp
+from sevenlink.core.display import clip
+from sevenlink.core.values import timestamp
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import Settings, link
 from sevenlink.engine.outcome import changes_of, model_change, summarise

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.engine.link import SpecSettings, link
 from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Criterion, Spec

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 from sevenlink.calls.replay import models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Stage
 from sevenlink.calls.tap import STARTED_PROCESS
-from sevenlink.core.values import count, loads
+from sevenlink.core.display import count
+from sevenlink.core.values import loads
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Self
 from sevenlink.calls.replay import ModelCalls, calls_in, models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage
 from sevenlink.calls.tap import STARTED_PROCESS
-from sevenlink.core.values import count, digest
+from sevenlink.core.display import count
+from sevenlink.core.values import digest
 from sevenlink.engine import accounting
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from sevenlink.core import content
+from sevenlink.core.display import titled
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import titled
 from sevenlink.errors import GateBlocked, RunIncomplete
 from sevenlink.records.without_content import printed_summary
 from sevenlink.vocabulary import (

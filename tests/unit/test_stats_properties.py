@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from sevenlink import stats
-from sevenlink.core.values import show_interval
+from sevenlink.core.display import show_interval
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 NOISE = 1e-9  # the root finder's tolerance

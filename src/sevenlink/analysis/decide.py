@@ -13,11 +13,11 @@ import numpy as np
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.feasibility import is_kept_from_passing
 from sevenlink.analysis.infer import NO_BOUND_IN_ROUNDS, Fields, estimate, number_of, series_for
-from sevenlink.analysis.judges.methods import Judging, JudgingInRounds
+from sevenlink.analysis.judge_methods import Judging, JudgingInRounds
 from sevenlink.analysis.review import doubt_about, doubt_about_lost_cases, refusal_to_decide
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import cases_of, parts_of, selected
-from sevenlink.core.values import clip, count, show_interval
+from sevenlink.core.display import clip, count, show_interval
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.spec import BaselineReview

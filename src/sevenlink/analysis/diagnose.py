@@ -8,8 +8,9 @@ import numpy as np
 
 from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.scores import Scores, failing_scores
+from sevenlink.core.display import clip
 from sevenlink.core.transcript import ToolCall, tool_calls
-from sevenlink.core.values import clip, digest, loads
+from sevenlink.core.values import digest, loads
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
 

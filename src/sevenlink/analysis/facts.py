@@ -12,7 +12,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from sevenlink.core.values import ABSENT, as_text, clip, digest, dumps, loads, lookup, storable
+from sevenlink.core.display import clip
+from sevenlink.core.values import ABSENT, as_text, digest, dumps, loads, lookup, storable
 from sevenlink.records.metrics import PREDICTED, Forecasting, Labelling, probability, truth
 from sevenlink.records.order import position
 from sevenlink.records.record import CaseAttribute, Record

@@ -14,7 +14,7 @@ from sevenlink.analysis.infer import Fields, estimate
 from sevenlink.analysis.metric_kinds import groups_in_rounds, kind_of
 from sevenlink.analysis.scores import Scores, Series
 from sevenlink.analysis.selection import parts_of
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.records.metrics import DERIVED_KINDS, Metric
 from sevenlink.records.policy import Rule
 from sevenlink.stats.rounds import per_unit, rounds_needed

@@ -19,8 +19,9 @@ import numpy as np
 
 from sevenlink.analysis.infer import Fields, estimate, with_notes
 from sevenlink.analysis.scores import Scores, Series, failing_scores
+from sevenlink.core.display import clip, count
 from sevenlink.core.documents import document_ids, relevant_ids
-from sevenlink.core.values import clip, count, loads
+from sevenlink.core.values import loads
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 

@@ -31,7 +31,7 @@ from sevenlink.analysis.traits import (
     values_in,
     words_in,
 )
-from sevenlink.core.values import clip
+from sevenlink.core.display import clip
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion
 from sevenlink.stats.association import Fisher

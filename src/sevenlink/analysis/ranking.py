@@ -10,7 +10,8 @@ from sevenlink import stats
 from sevenlink.analysis.infer import Fields, estimate, series_for
 from sevenlink.analysis.metric_kinds import kind_of
 from sevenlink.analysis.scores import Floats, Indexes, Predictions, Scores, Series
-from sevenlink.core.values import as_text, count, digest, loads
+from sevenlink.core.display import count
+from sevenlink.core.values import as_text, digest, loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.metrics import Metric
 from sevenlink.records.spec import Spec

@@ -8,8 +8,8 @@ from typing import Any
 
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields, estimate
-from sevenlink.analysis.judges.methods import ALL_LABELLED, Judging
-from sevenlink.core.values import count
+from sevenlink.analysis.judge_methods import ALL_LABELLED, Judging
+from sevenlink.core.display import count
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy, Rule
 from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, UNKNOWN_DIRECTION, Spec

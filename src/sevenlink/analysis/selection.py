@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from sevenlink.analysis.facts import NO_VALUE, class_name, is_within, slice_value
 from sevenlink.analysis.scores import NO_CASES, Scores, usual_spellings
 from sevenlink.core import limits
-from sevenlink.core.values import count, loads
+from sevenlink.core.display import count
+from sevenlink.core.values import loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.metrics import EACH_CLASS, Labelling, Metric
 from sevenlink.records.policy import Rule

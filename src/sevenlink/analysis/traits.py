@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sevenlink.analysis.scores import Indexes
-from sevenlink.core.values import UNSPACED, as_text, clip, dumps, loads, storable
+from sevenlink.core.display import clip
+from sevenlink.core.values import UNSPACED, as_text, dumps, loads, storable
 
 Mask = NDArray[np.bool_]
 

@@ -17,7 +17,8 @@ import pyarrow.parquet as pq
 from sevenlink.analysis.scores import Scores, troubled_cases
 from sevenlink.api.listing import listed_entries
 from sevenlink.api.stored_runs import later_decisions, open_run, stored_baseline
-from sevenlink.core.values import count, dumps, loads, timestamp
+from sevenlink.core.display import count
+from sevenlink.core.values import dumps, loads, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete, SevenlinkError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.redacted_copy import Withheld, redacted_bag

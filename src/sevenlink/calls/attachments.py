@@ -15,7 +15,7 @@ from typing import Any
 from sevenlink.calls.completions import Json
 from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
-from sevenlink.core.values import clip
+from sevenlink.core.display import clip
 from sevenlink.usercode.files import file_digest
 from sevenlink.usercode.project import Project
 

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from sevenlink.calls.stage import CallError
+from sevenlink.core.display import clip
 from sevenlink.core.transcript import Message, tool_calls
-from sevenlink.core.values import as_text, clip, lookup
+from sevenlink.core.values import as_text, lookup
 from sevenlink.readers.bodies import Tokens, meaning_of, read_body
 
 Json = dict[str, Any]

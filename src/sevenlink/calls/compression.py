@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
-from sevenlink.core.values import clip
+from sevenlink.core.display import clip
 
 
 def unpacked(data: bytes | bytearray, encoding: str) -> bytes | bytearray:

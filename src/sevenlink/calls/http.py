@@ -23,8 +23,9 @@ from sevenlink.calls.compression import check_size, unpacked
 from sevenlink.calls.pool import QUOTA_SPENT, retry_after
 from sevenlink.calls.stage import CallError, timed_out
 from sevenlink.calls.tap import OURS, clock
+from sevenlink.core.display import clip
 from sevenlink.core.secrets import public_url, redact
-from sevenlink.core.values import clip, dumps, lookup
+from sevenlink.core.values import dumps, lookup
 from sevenlink.errors import ConfigError
 from sevenlink.readers.bodies import Tokens
 

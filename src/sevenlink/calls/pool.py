@@ -24,10 +24,11 @@ from pydantic import Field
 from sevenlink.calls.seam import tapped
 from sevenlink.calls.stage import Args, CallError, Row, Stage, timed_out
 from sevenlink.calls.tap import CaseCalls, Pace, Tap, current
+from sevenlink.core.display import clip
 from sevenlink.core.limits import MB
 from sevenlink.core.model import Model
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import clip, storable
+from sevenlink.core.values import storable
 from sevenlink.errors import TransientError
 from sevenlink.usercode.calling import describe
 

@@ -28,8 +28,9 @@ from sevenlink.calls.replay import (
 from sevenlink.calls.stage import CallError
 from sevenlink.calls.tap import NO_CASE, OURS, CaseCalls, Seen, current
 from sevenlink.core import limits
+from sevenlink.core.display import clip, printable
 from sevenlink.core.secrets import holds_secret, redact
-from sevenlink.core.values import clip, dumps, loads, printable
+from sevenlink.core.values import dumps, loads
 from sevenlink.readers.replies import read_exchange
 from sevenlink.usercode.footprint import CONNECTION
 

@@ -19,8 +19,8 @@ from sevenlink.cli.command import PRINTED, Commands, Outcome, Parser, add_suite_
 from sevenlink.cli.commands import BY_JOB
 from sevenlink.cli.result_files import claim_files, fail_files
 from sevenlink.core import content
+from sevenlink.core.display import CI_COMMAND, printable
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import CI_COMMAND, printable
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from sevenlink import api
-from sevenlink.core.values import dumps, printable
+from sevenlink.core.display import printable
+from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
 
 Arguments = argparse.Namespace

@@ -5,7 +5,7 @@ A flag, a suite key or an environment variable turns the switch on.
 
 import os
 
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 
 VARIABLE = "SEVENLINK_NO_CONTENT"
 

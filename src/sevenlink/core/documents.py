@@ -5,7 +5,8 @@ import math
 import re
 from typing import Any
 
-from sevenlink.core.values import as_text, clip, whole_as_int
+from sevenlink.core.display import clip
+from sevenlink.core.values import as_text, whole_as_int
 
 Passage = dict[str, Any]
 

@@ -42,6 +42,11 @@ def git(folder: Path, *arguments: str, timeout_s: float = 30, variables: dict[st
     return done.stdout.strip()
 
 
+def git_listing(folder: Path, *arguments: str) -> list[str]:
+    """Run a git command whose arguments include `-z`, and return the entries that it prints."""
+    return [entry for entry in git(folder, *arguments, timeout_s=900).split("\0") if entry]
+
+
 def resolved(folder: Path, name: str) -> str | None:
     """Return the full hash of the commit that a name such as a branch or tag stands for, or None if there is none."""
     with suppress(GitError):
@@ -128,7 +133,7 @@ def untracked_files(folder: Path) -> frozenset[str]:
 def files_changed_since(folder: Path, commit: str) -> list[str]:
     """Return the tracked files that differ from the commit's, by their paths from the top of the checkout."""
     options = ("--name-only", "--no-renames", "--no-relative", "-z", "--end-of-options", commit, "--")
-    return [name for name in git(folder, "--no-optional-locks", "diff", *options, timeout_s=900).split("\0") if name]
+    return git_listing(folder, "--no-optional-locks", "diff", *options)
 
 
 def head(folder: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""Helpers for plain values: JSON text, digests, dotted paths, durations, and the display of numbers."""
+"""Converts plain values, such as a case's input or a setting, to and from text, and looks up their parts by path."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import UTC, date, datetime, time, timedelta
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from decimal import Decimal
 from enum import Enum
 from pathlib import Path
 from typing import Any, cast
@@ -45,11 +45,8 @@ SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, 
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Azure Pipelines, GitHub Actions and TeamCity read such a command anywhere in a line of the log.
-CI_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)", re.IGNORECASE)
 # A spreadsheet runs a cell that starts like this as a formula, or drops its leading apostrophe.
 STARTS_LIKE_A_FORMULA = r"\s*[=+\-@＝＋－＠']"
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 # `Remembered` caches at most this many results, and only for arguments shorter than this in total.
 _ENTRIES, _CHARACTERS = 4096, 512
@@ -57,7 +54,6 @@ _ENTRIES, _CHARACTERS = 4096, 512
 
 def _jsonable(value: Any) -> Any:
     import dataclasses
-    from decimal import Decimal
     from uuid import UUID
 
     if hasattr(value, "model_dump"):
@@ -124,29 +120,9 @@ def id_of_input(input_json: str) -> str:
     return hashlib.blake2b(input_json.encode(), digest_size=8).hexdigest()
 
 
-def printable(text: str) -> str:
-    """Return the text as one line with control characters escaped, so that it cannot act on a terminal or a CI log."""
-    text = _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-    return CI_COMMAND.sub(r"#\\x23", text) if "##" in text else text
-
-
-def clip(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
-
-
 def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
     """Return how many characters two texts, or how many items two lists, have in common at their start."""
     return next((at for at, pair in enumerate(zip(one, other)) if pair[0] != pair[1]), min(len(one), len(other)))
-
-
-def titled(suite: str, variant: str | None) -> str:
-    """Return a suite's name for display, with its variant in brackets if it has one."""
-    return f"{suite} [{variant}]" if variant else suite
-
-
-def count(number: int, noun: str) -> str:
-    """Return a number with its noun in the singular or plural, such as "1,200 cases"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def lookup(value: Any, path: str | None) -> Any:
@@ -204,11 +180,6 @@ def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def to_the_minute(iso_time: str) -> str:
-    """Shorten an ISO timestamp to its date, hour and minute, such as "2026-01-31 09:30"."""
-    return iso_time[:16].replace("T", " ")
-
-
 class Remembered(dict[tuple[str | None, ...], Any]):
     """A cache in which `remembered[a, b]` returns `function(a, b)`.
 
@@ -224,34 +195,3 @@ class Remembered(dict[tuple[str | None, ...], Any]):
         if len(self) < _ENTRIES and sum(map(len, filter(None, arguments))) < _CHARACTERS:
             self[arguments] = value
         return value
-
-
-# Formatting numbers for all views. Bounds round outwards, so a displayed interval is never narrower than the true one.
-
-
-def decimals(*values: float | None) -> int:
-    """Return the number of decimal places with which to show all of these values.
-
-    The largest absolute value decides. For example, 1234 gives 0 places, 123 gives 1, 12 or 0.01 gives 3, and 0.001
-    gives 6. Zero gives 3.
-    """
-    size = max((abs(value) for value in values if value is not None), default=1)
-    return 0 if size >= 1000 else 1 if size >= 100 else 3 if size >= 0.01 or size == 0 else 6
-
-
-def show_number(value: float | None, digits: int | None = None, rounding: str = ROUND_HALF_EVEN) -> str:
-    if value is None:
-        return {ROUND_FLOOR: "-inf", ROUND_CEILING: "inf"}.get(rounding, "-")
-    step = Decimal(1).scaleb(-(decimals(value) if digits is None else digits))
-    rounded = Decimal(repr(value)).quantize(step, rounding, Context(prec=400))
-    return f"{rounded.copy_abs() if rounded.is_zero() else rounded:f}"
-
-
-def show_interval(lower: float | None, upper: float | None, digits: int | None = None) -> str:
-    digits = decimals(lower, upper) if digits is None else digits
-    return f"[{show_number(lower, digits, ROUND_FLOOR)}, {show_number(upper, digits, ROUND_CEILING)}]"
-
-
-def show_estimate(estimate: float | None, lower: float | None, upper: float | None) -> str:
-    digits = decimals(estimate, lower, upper)
-    return f"{show_number(estimate, digits)} {show_interval(lower, upper, digits)}"

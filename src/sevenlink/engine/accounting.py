@@ -14,8 +14,8 @@ from sevenlink.calls.pool import Retry
 from sevenlink.calls.replay import SIMULATED_USER, ModelCall, ModelCalls, tokens_of
 from sevenlink.calls.stage import NOT_RUN, Details, Row, Stage
 from sevenlink.calls.tap import NO_CASE, STARTED_PROCESS, Tap
+from sevenlink.core.display import count
 from sevenlink.core.model import Model, Price
-from sevenlink.core.values import count
 from sevenlink.engine.job import Job
 from sevenlink.engine.state import RunState
 from sevenlink.errors import ConfigError

@@ -11,9 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sevenlink.core.display import clip
 from sevenlink.core.git import GitState
 from sevenlink.core.secrets import is_secret, may_be_secret, redact
-from sevenlink.core.values import clip, storable
+from sevenlink.core.values import storable
 from sevenlink.engine.job import Job, about_checkout
 from sevenlink.engine.reuse import short_digests
 from sevenlink.engine.state import RunState

@@ -16,8 +16,9 @@ from pydantic import Field
 
 from sevenlink.calls.stage import Answer, Args, Stage, staged
 from sevenlink.core.concealing import has_marks
+from sevenlink.core.display import clip
 from sevenlink.core.model import Name
-from sevenlink.core.values import ABSENT, as_text, clip, dumps, loads, lookup, storable
+from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup, storable
 from sevenlink.records.metrics import Weighting
 from sevenlink.records.spec import Criterion
 from sevenlink.records.where import Where

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Literal
 
 from sevenlink.calls.stage import Answer, Args
 from sevenlink.core import limits
-from sevenlink.core.values import clip, loads
+from sevenlink.core.display import clip
+from sevenlink.core.values import loads
 from sevenlink.evaluators.base import CASES_CHECKED, PASSED, Evaluator, failed, is_written_list, quoted
 from sevenlink.records.metrics import PREDICTED, Forecasting, Labelling, label, probability, truth
 from sevenlink.records.spec import Criterion

@@ -15,7 +15,8 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, JsonValue
 
 from sevenlink.calls.stage import Answer, Stage
-from sevenlink.core.values import as_text, clip, digest, loads
+from sevenlink.core.display import clip
+from sevenlink.core.values import as_text, digest, loads
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import classification, numeric, regex, schema, tools
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted, type_names

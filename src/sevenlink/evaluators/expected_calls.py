@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from sevenlink.core import limits
+from sevenlink.core.display import clip
 from sevenlink.core.transcript import ToolCall
-from sevenlink.core.values import ABSENT, as_text, clip
+from sevenlink.core.values import ABSENT, as_text
 from sevenlink.readers.parts import read_arguments
 
 NAME_SEPARATOR = re.compile("[,;|]")

@@ -14,9 +14,10 @@ from pydantic_core import PydanticOmit
 
 from sevenlink.calls.stage import Answer, Args, CallError, Stage, Terms
 from sevenlink.core.concealing import reference_digests, revealed, secrets_digest
+from sevenlink.core.display import clip
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Range
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import clip, dumps, loads, storable
+from sevenlink.core.values import dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator, without_settings
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages

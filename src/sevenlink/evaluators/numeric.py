@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from pydantic import Field
 
 from sevenlink.calls.stage import Answer
-from sevenlink.core.values import as_text, clip, lazy_pattern
+from sevenlink.core.display import clip
+from sevenlink.core.values import as_text, lazy_pattern
 from sevenlink.evaluators.base import PASSED, Comparing, each_of, failed, quoted, values_as_text
 from sevenlink.evaluators.regex import Pattern
 

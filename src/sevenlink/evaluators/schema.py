@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from sevenlink.calls.stage import Answer, Args, Stage
-from sevenlink.core.values import clip, digest, loads
+from sevenlink.core.display import clip
+from sevenlink.core.values import digest, loads
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, quoted
 from sevenlink.readers.parts import json_within

@@ -10,9 +10,10 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sevenlink.calls.stage import Answer, Args, Stage
+from sevenlink.core.display import clip
 from sevenlink.core.model import Name
 from sevenlink.core.transcript import OFFERED, ToolCall, at_fault, show_call, shows_every_call, tool_calls
-from sevenlink.core.values import ABSENT, clip, loads, storable
+from sevenlink.core.values import ABSENT, loads, storable
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, failed
 from sevenlink.evaluators.expected_calls import (

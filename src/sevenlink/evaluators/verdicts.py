@@ -5,8 +5,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from sevenlink.core.display import clip
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import clip, storable
+from sevenlink.core.values import storable
 
 _OBJECT_STARTS = 200  # more than any verdict needs, and it bounds the time that a garbled reply can take
 _OPENING, _CLOSING = re.compile(r"<think(?:ing)?>"), re.compile(r"</think(?:ing)?>")

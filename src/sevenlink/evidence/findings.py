@@ -12,7 +12,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from sevenlink.analysis.facts import CONTENT
-from sevenlink.core.values import count, digest
+from sevenlink.core.display import count
+from sevenlink.core.values import digest
 from sevenlink.evidence.bundle import policy_digest
 from sevenlink.records.policy import Rule
 from sevenlink.records.record import Record

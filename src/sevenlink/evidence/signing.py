@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from sevenlink.core.values import clip
+from sevenlink.core.display import clip
 from sevenlink.errors import EvidenceError
 from sevenlink.store.keyring import has_signed, key_id, signature_path
 from sevenlink.store.nodes import checksum

@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from sevenlink.core.display import count
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import count, storable, timestamp
+from sevenlink.core.values import storable, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError, Untrusted
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.signing import (

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.errors import ConfigError, EvidenceError, Untrusted
 from sevenlink.evidence import baselines
 from sevenlink.evidence.bundle import Bundle

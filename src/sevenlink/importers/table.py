@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
-from sevenlink.core.values import as_text, count, dumps
+from sevenlink.core.display import count
+from sevenlink.core.values import as_text, dumps
 from sevenlink.importers import ragas
 from sevenlink.importers.criteria import NOT_A_SCORE, ScoreColumn
 from sevenlink.importers.layout import (

@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from sevenlink import stats
 from sevenlink.analysis.scores import cluster_codes
-from sevenlink.core.values import count, loads, storable
+from sevenlink.core.display import count
+from sevenlink.core.values import loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.labels.exchange import label_row
 from sevenlink.labels.outputs import Judged, Output, members_of, population_of

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from sevenlink.core import limits
-from sevenlink.core.values import clip, count, storable
+from sevenlink.core.display import clip, count
+from sevenlink.core.values import storable
 from sevenlink.errors import ConfigError
 from sevenlink.labels import sheet
 from sevenlink.labels.outputs import PARTS, Judged, Output, draw

@@ -13,7 +13,8 @@ from pydantic import TypeAdapter
 
 from sevenlink.analysis.scores import Scores
 from sevenlink.calls.stage import Args
-from sevenlink.core.values import clip, count, digest, dumps, loads
+from sevenlink.core.display import clip, count
+from sevenlink.core.values import digest, dumps, loads
 from sevenlink.errors import ConfigError, RunIncomplete, nearest
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sevenlink.analysis.judges.validation import Validation
+from sevenlink.analysis.judge_validation import Validation
 from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import digest
 from sevenlink.engine.caller import Caller

@@ -10,7 +10,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sevenlink.core.values import STARTS_LIKE_A_FORMULA, VERDICTS, as_text, clip, digest, loads, printable, storable
+from sevenlink.core.display import clip, printable
+from sevenlink.core.values import STARTS_LIKE_A_FORMULA, VERDICTS, as_text, digest, loads, storable
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.labels.outputs import Output
 from sevenlink.readers.tables import read_table

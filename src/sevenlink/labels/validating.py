@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from sevenlink.analysis.judges.validation import Validation, consistency
+from sevenlink.analysis.judge_validation import Validation, consistency
 from sevenlink.analysis.scores import Scores
 from sevenlink.core import limits
-from sevenlink.core.values import count, loads
+from sevenlink.core.display import count
+from sevenlink.core.values import loads
 from sevenlink.engine.state import Progress, RunState
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.evaluators.base import Evaluator

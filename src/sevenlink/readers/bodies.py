@@ -2,8 +2,9 @@
 
 from typing import Any, Literal, NamedTuple
 
+from sevenlink.core.display import clip
 from sevenlink.core.transcript import Transcript, unfit
-from sevenlink.core.values import ABSENT, as_text, clip, lookup
+from sevenlink.core.values import ABSENT, as_text, lookup
 from sevenlink.readers.messages import ABOUT, ends_in_a_call, read_messages
 from sevenlink.readers.parts import Json, first, read_part
 

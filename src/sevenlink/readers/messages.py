@@ -9,8 +9,9 @@ import re
 from typing import Any
 
 from sevenlink.core import limits
+from sevenlink.core.display import clip
 from sevenlink.core.transcript import OFFERED, UNREADABLE, Transcript, tool_calls, unfit, with_offered
-from sevenlink.core.values import as_text, clip
+from sevenlink.core.values import as_text
 from sevenlink.readers.parts import (
     MEANING_OF_TYPE,
     Json,

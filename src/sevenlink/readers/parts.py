@@ -13,8 +13,9 @@ from typing import Any, Literal
 from pydantic.alias_generators import to_camel, to_snake
 from pydantic_core import from_json
 
+from sevenlink.core.display import clip
 from sevenlink.core.transcript import Message
-from sevenlink.core.values import as_text, clip
+from sevenlink.core.values import as_text
 
 ANY_TOOL = "*"
 """In a list of offered tools, this stands for tools that the request does not name, such as those of an MCP server."""

@@ -5,7 +5,7 @@ Such copies would make a confidence interval narrower without adding any evidenc
 
 import re
 
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.errors import ConfigError
 
 _MOST_REPEATED = 0.1

@@ -14,8 +14,9 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from sevenlink.core import limits
+from sevenlink.core.display import clip
 from sevenlink.core.transcript import unfit
-from sevenlink.core.values import as_text, clip
+from sevenlink.core.values import as_text
 from sevenlink.readers.bodies import ModelReply, Tokens, read_body, tokens_of, total_tokens
 from sevenlink.readers.parts import MAY_CALL, Json, first, json_within
 

@@ -13,7 +13,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from sevenlink.core.values import ABSENT, SWITCHES, as_text, clip, loads, lookup, shared_start
+from sevenlink.core.display import clip
+from sevenlink.core.values import ABSENT, SWITCHES, as_text, loads, lookup, shared_start
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.record import Record
 

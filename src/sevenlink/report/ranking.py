@@ -1,6 +1,6 @@
 """Renders a ranking of systems as a table, for a terminal and for a web page."""
 
-from sevenlink.core.values import count, printable, show_estimate, show_interval, show_number
+from sevenlink.core.display import count, printable, show_estimate, show_interval, show_number
 from sevenlink.report.html.markup import Html, el, join, name, sentence
 from sevenlink.report.text.screen import named_rows, note_lines, wrap
 from sevenlink.report.words import percentage

@@ -8,7 +8,8 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
-from sevenlink.core.values import clip, count, show_estimate, show_number, timespan, to_the_minute
+from sevenlink.core.display import clip, count, show_estimate, show_number, to_the_minute
+from sevenlink.core.values import timespan
 from sevenlink.records.without_content import WITHHELD
 from sevenlink.summary import (
     CaseChange,

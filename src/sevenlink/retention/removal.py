@@ -15,7 +15,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
-from sevenlink.core.values import count, timestamp
+from sevenlink.core.display import count
+from sevenlink.core.values import timestamp
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence import tombstones
 from sevenlink.evidence.chain import History, history_in, recorded_attempts

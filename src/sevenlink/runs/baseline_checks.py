@@ -20,7 +20,8 @@ from sevenlink.engine.job import Job, VariantBaseline
 from sevenlink.engine.provenance import settings_in_environment, shared_files_digest
 from sevenlink.engine.reuse import model_replaced_at, short_digests
 from sevenlink.errors import ConfigError
-from sevenlink.runs.git_baseline import NO_BEHAVIOUR, CannotRun, OldCheckout, among, clean_commit_of
+from sevenlink.runs.git_baseline import NO_BEHAVIOUR, among, clean_commit_of
+from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import own_files
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite

@@ -6,7 +6,7 @@ This also makes sure that a blocked change cannot pass by being compared with it
 from dataclasses import replace
 from pathlib import Path
 
-from sevenlink.core.values import clip, count
+from sevenlink.core.display import clip, count
 from sevenlink.engine.job import GitBaseline, Given, Job, StoredBaseline, VariantBaseline
 from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence.baselines import LAST_ALLOWED, usable

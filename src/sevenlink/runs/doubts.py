@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from sevenlink.core.display import count
 from sevenlink.core.plain_values import snake_case
-from sevenlink.core.values import count, lazy_pattern
+from sevenlink.core.values import lazy_pattern
 from sevenlink.engine.job import Job
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.signoffs import with_signoffs

@@ -15,7 +15,8 @@ from sevenlink.analysis.compare import comparisons
 from sevenlink.analysis.scores import Scores
 from sevenlink.calls.stage import CallError, output
 from sevenlink.core import limits
-from sevenlink.core.values import clip, count, dumps, storable
+from sevenlink.core.display import clip, count
+from sevenlink.core.values import dumps, storable
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.engine.state import Halt
 from sevenlink.errors import ConfigError, Untrusted

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from sevenlink.core import content
+from sevenlink.core.display import count
 from sevenlink.core.git import HASH, git_state, repository_address, untracked_files
-from sevenlink.core.values import count
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.engine.reuse import fingerprint
 from sevenlink.errors import ConfigError, EvidenceError

@@ -9,8 +9,9 @@ import re
 from collections.abc import Mapping
 
 from sevenlink.calls.stage import Stage, files_of
+from sevenlink.core.display import clip, count
 from sevenlink.core.git import HASH, commit_named, head, not_checked_out_error
-from sevenlink.core.values import ABSENT, clip, count, dumps, loads, lookup
+from sevenlink.core.values import ABSENT, dumps, loads, lookup
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.expected_calls import expected_calls

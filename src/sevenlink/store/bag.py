@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
 from sevenlink.core import limits
-from sevenlink.core.values import clip
+from sevenlink.core.display import clip
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.records.record import ATTRIBUTE_PREFIX, Record
 from sevenlink.records.schemas import SCHEMAS, VERSIONS

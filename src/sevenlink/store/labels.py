@@ -12,7 +12,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from sevenlink.core.values import count, digest, loads
+from sevenlink.core.display import count
+from sevenlink.core.values import digest, loads
 from sevenlink.errors import EvidenceError
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion

@@ -14,8 +14,9 @@ from typing import IO, Any, BinaryIO, cast
 from sevenlink.calls import attachments
 from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
+from sevenlink.core.display import clip, count
 from sevenlink.core.secrets import public_url, redact
-from sevenlink.core.values import ABSENT, clip, count, dumps, id_of_input, loads, lookup, seconds
+from sevenlink.core.values import ABSENT, dumps, id_of_input, loads, lookup, seconds
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Comparing, Evaluator, is_blank
 from sevenlink.evaluators.regex import Searching

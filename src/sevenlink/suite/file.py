@@ -14,8 +14,9 @@ from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from sevenlink.core import limits
 from sevenlink.core.concealing import is_read_late
+from sevenlink.core.display import clip
 from sevenlink.core.secrets import MARKED, URL_KEYS, expand, expand_url
-from sevenlink.core.values import SWITCHES, clip
+from sevenlink.core.values import SWITCHES
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators import all_types
 from sevenlink.readers.files import decode

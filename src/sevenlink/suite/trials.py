@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from sevenlink.core import limits
-from sevenlink.core.values import clip, count, digest, loads
+from sevenlink.core.display import clip, count
+from sevenlink.core.values import digest, loads
 from sevenlink.errors import ConfigError
 from sevenlink.readers.tables import as_id
 from sevenlink.records.record import Record

@@ -16,9 +16,10 @@ from sevenlink.calls.replay import SIMULATED_USER
 from sevenlink.calls.stage import Answer, CallError, Details, Stage, timed_out
 from sevenlink.calls.tap import clock, speaking
 from sevenlink.core import limits
+from sevenlink.core.display import clip, count
 from sevenlink.core.model import Model, Price
 from sevenlink.core.transcript import Transcript
-from sevenlink.core.values import ABSENT, as_text, clip, count, dumps, loads, lookup
+from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
 from sevenlink.errors import ConfigError
 from sevenlink.readers.parts import json_within
 from sevenlink.records.record import Record

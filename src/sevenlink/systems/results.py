@@ -8,6 +8,7 @@ from sevenlink.calls.replay import ModelCalls
 from sevenlink.calls.stage import Answer, CallError, Details, Row, is_larger_than, output
 from sevenlink.calls.tap import current
 from sevenlink.core import limits
+from sevenlink.core.display import clip
 from sevenlink.core.transcript import (
     OFFERED,
     UNREADABLE,
@@ -19,7 +20,7 @@ from sevenlink.core.transcript import (
     turns,
     unfit,
 )
-from sevenlink.core.values import clip, dumps, loads
+from sevenlink.core.values import dumps, loads
 from sevenlink.readers.bodies import form_of, read_body, total_tokens
 from sevenlink.readers.files import too_deep
 from sevenlink.readers.messages import read_messages

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from sevenlink.core.values import clip, digest
+from sevenlink.core.display import clip
+from sevenlink.core.values import digest
 from sevenlink.usercode.files import file_digest, is_skipped
 from sevenlink.usercode.places import is_own
 

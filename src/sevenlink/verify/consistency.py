@@ -9,7 +9,8 @@ from typing import Any
 from sevenlink import tasks
 from sevenlink.analysis.early_stopping import cached_cases, interim_analyses, is_settled
 from sevenlink.analysis.facts import case_attributes
-from sevenlink.core.values import count, digest
+from sevenlink.core.display import count
+from sevenlink.core.values import digest
 from sevenlink.engine.outcome import result_fields
 from sevenlink.evidence import redacted_copy
 from sevenlink.evidence.bundle import RUN_FIELDS

@@ -13,7 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from sevenlink import __version__
 from sevenlink.calls.stage import Stage
-from sevenlink.core.values import ABSENT, clip
+from sevenlink.core.display import clip
+from sevenlink.core.values import ABSENT
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator

@@ -8,7 +8,8 @@ from contextvars import copy_context
 from typing import Any
 
 from sevenlink import tasks
-from sevenlink.core.values import KEYS_MAY_HOLD_DOTS, clip, count
+from sevenlink.core.display import clip, count
+from sevenlink.core.values import KEYS_MAY_HOLD_DOTS
 from sevenlink.engine.link import Link
 from sevenlink.records.record import Record
 from sevenlink.report.html.page import page

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from sevenlink import tasks
+from sevenlink.analysis.advice import action_of
 from sevenlink.analysis.facts import class_name, slice_value
-from sevenlink.analysis.recommend import action_of
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.evidence import redacted_copy
 from sevenlink.evidence.signing import subject_list
 from sevenlink.records.record import Record

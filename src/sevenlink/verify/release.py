@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from sevenlink.core import limits
-from sevenlink.core.values import clip
+from sevenlink.core.display import clip
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.bundle import Bundle, policy_digest

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from sevenlink.calls.stage import NOT_RUN, CallError, Details
 from sevenlink.core import limits
+from sevenlink.core.display import clip, count
 from sevenlink.core.secrets import MASK
-from sevenlink.core.values import clip, count
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.reading import ABSENT, CALLED, jobs, uncalled
 from sevenlink.records.record import Record, Records, masked_rows, present

@@ -17,7 +17,7 @@ from queue import LifoQueue
 from typing import Self
 
 from sevenlink.core import limits
-from sevenlink.core.values import clip
+from sevenlink.core.display import clip
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import public_keys, public_pem

@@ -10,7 +10,8 @@ import sys
 import traceback
 
 from sevenlink.core import limits
-from sevenlink.core.values import clip, storable
+from sevenlink.core.display import clip
+from sevenlink.core.values import storable
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.keys import public_keys

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.errors import ConfigError
 from sevenlink.report import words
 from sevenlink.report.html.case_index import OUTCOMES, CaseIndex, Filter

@@ -10,7 +10,8 @@ from typing import Any
 from starlette.responses import RedirectResponse
 
 from sevenlink import api
-from sevenlink.core.values import count, digest
+from sevenlink.core.display import count
+from sevenlink.core.values import digest
 from sevenlink.errors import SevenlinkError
 from sevenlink.report.html import findings
 from sevenlink.report.html.case_values import value_html

@@ -13,7 +13,7 @@ from starlette.responses import RedirectResponse
 
 from sevenlink import api
 from sevenlink.core import limits
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.errors import ConfigError
 from sevenlink.report.html.case_values import value_html
 from sevenlink.report.html.judges import material_html

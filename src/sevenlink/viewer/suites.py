@@ -15,7 +15,8 @@ from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
 from sevenlink import api
-from sevenlink.core.values import count, timespan, timestamp
+from sevenlink.core.display import count
+from sevenlink.core.values import timespan, timestamp
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.report import words
 from sevenlink.report.html import page

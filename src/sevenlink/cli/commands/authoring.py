@@ -17,7 +17,7 @@ from sevenlink.cli.command import (
     system_flags,
 )
 from sevenlink.cli.result_files import add_no_content
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.errors import ConfigError, nearest
 
 _EXAMPLES = Path(__file__).parents[2] / "suites"

@@ -17,7 +17,7 @@ from sevenlink.cli.command import (
     tell,
 )
 from sevenlink.cli.result_files import add_files, outcome
-from sevenlink.core.values import count, printable
+from sevenlink.core.display import count, printable
 from sevenlink.errors import ConfigError
 
 

@@ -4,7 +4,7 @@ from sevenlink import api
 from sevenlink.cli.command import PRINTED, RUN_HELP, Arguments, Commands, Outcome
 from sevenlink.cli.commands.judges import add_signing
 from sevenlink.cli.result_files import Destination, add_no_content
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.errors import ConfigError
 from sevenlink.vocabulary import LINKS
 
@@ -88,8 +88,7 @@ def register_inspect(commands: Commands) -> None:
 
 def inspect(arguments: Arguments) -> Outcome:
     """show a run, one of its records, or its failed or missing cases"""
-    from sevenlink.report.text.cases import case_transcript_lines, record_lines
-    from sevenlink.report.text.diagnosis import diagnosis_lines
+    from sevenlink.report.text.cases import case_transcript_lines, diagnosis_lines, record_lines
     from sevenlink.report.text.listings import stopped_notes
     from sevenlink.report.text.summary import summary_lines
 
@@ -142,7 +141,7 @@ def register_diagnose(commands: Commands) -> None:
 
 def diagnose(arguments: Arguments) -> Outcome:
     """group a run's failures into factors, if you wish under an intervention"""
-    from sevenlink.report.text.diagnosis import diagnosis_lines
+    from sevenlink.report.text.cases import diagnosis_lines
     from sevenlink.report.text.screen import Meter
 
     _check_flags(arguments)

@@ -18,8 +18,9 @@ from hashlib import blake2b
 from typing import Any, BinaryIO, cast
 
 from sevenlink.core import limits
+from sevenlink.core.display import count
 from sevenlink.core.secrets import public_url, redact, reveal_url
-from sevenlink.core.values import count, storable, timestamp
+from sevenlink.core.values import storable, timestamp
 from sevenlink.errors import ConfigError
 from sevenlink.readers import files
 from sevenlink.readers.traces.cases import as_case

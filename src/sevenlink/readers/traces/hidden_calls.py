@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from sevenlink.core.display import clip
 from sevenlink.core.transcript import Transcript, last_turn, names_called, unfit, with_offered
-from sevenlink.core.values import clip
 from sevenlink.readers.parts import ANY_TOOL, hosted_name
 from sevenlink.readers.traces import content
 from sevenlink.readers.traces.spans import MODEL, SCOPE, TOOL, Span

@@ -10,17 +10,9 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any
 
+from sevenlink.core.display import count, printable
 from sevenlink.core.transcript import Faults, Step, Transcript, steps, tool_calls
-from sevenlink.core.values import (
-    ABSENT,
-    Remembered,
-    as_text,
-    count,
-    digest,
-    lazy_pattern,
-    printable,
-    shared_start,
-)
+from sevenlink.core.values import ABSENT, Remembered, as_text, digest, lazy_pattern, shared_start
 from sevenlink.report.html.markup import Child, Html, el, join, sentence, short
 
 # Values that are nested deeper than this are shown as JSON.

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from sevenlink.core.display import count
 from sevenlink.core.documents import relevant_ids
 from sevenlink.core.transcript import faults_in
-from sevenlink.core.values import Remembered, count
+from sevenlink.core.values import Remembered
 from sevenlink.records.record import Row
 from sevenlink.report import words
 from sevenlink.report.html.case_index import Filter

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sevenlink.analysis.scores import Indexes
-from sevenlink.core.values import count, digest
+from sevenlink.core.display import count
+from sevenlink.core.values import digest
 from sevenlink.records.record import Records
 from sevenlink.report import words
 from sevenlink.report.html.case_index import CHANGES, OUTCOMES, QUOTES, CaseIndex, Filter

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from sevenlink.core.values import count, show_number
+from sevenlink.core.display import count, show_number
 from sevenlink.records.record import Records
 from sevenlink.report import words
 from sevenlink.report.html.case_index import CaseIndex, Filter

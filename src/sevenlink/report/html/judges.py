@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.evaluators.rubrics import GROUNDED
 from sevenlink.records.record import Records, Row
 from sevenlink.report.html.case_values import transcript_html, value_html

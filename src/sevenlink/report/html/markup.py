@@ -9,7 +9,8 @@ from functools import lru_cache
 from html import escape
 from typing import TypeAlias
 
-from sevenlink.core.values import clip, lazy_pattern, printable
+from sevenlink.core.display import clip, printable
+from sevenlink.core.values import lazy_pattern
 from sevenlink.report.words import code_apart
 
 KB = 1024

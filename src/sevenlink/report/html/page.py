@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sevenlink.core.values import as_text, count
+from sevenlink.core.display import count
+from sevenlink.core.values import as_text
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
 from sevenlink.report import words

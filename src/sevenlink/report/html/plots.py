@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.records.metrics import PREDICTED
 from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec

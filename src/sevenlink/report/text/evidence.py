@@ -6,7 +6,8 @@ import re
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.core.values import STARTS_LIKE_A_FORMULA, clip, count, printable, titled, to_the_minute
+from sevenlink.core.display import clip, count, printable, titled, to_the_minute
+from sevenlink.core.values import STARTS_LIKE_A_FORMULA
 from sevenlink.report.text.listings import commit_cell, filled_columns, stopped_notes, version_cell
 from sevenlink.report.text.screen import columns, wrap
 from sevenlink.report.words import signoff

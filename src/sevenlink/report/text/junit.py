@@ -7,7 +7,7 @@ off, is reported as skipped. A run with no result is reported as an error.
 from datetime import datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from sevenlink.core.values import clip, printable
+from sevenlink.core.display import clip, printable
 from sevenlink.report import words
 from sevenlink.summary import Decision, Summary
 from sevenlink.vocabulary import Action, State, Status

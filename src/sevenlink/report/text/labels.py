@@ -3,7 +3,8 @@
 import shlex
 from typing import Any
 
-from sevenlink.core.values import as_text, clip, count, show_number
+from sevenlink.core.display import clip, count, show_number
+from sevenlink.core.values import as_text
 from sevenlink.report.text.cases import transcript_lines
 from sevenlink.report.text.listings import interval_figures
 from sevenlink.report.text.screen import WIDTH, columns, note_lines, wrap

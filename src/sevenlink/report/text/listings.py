@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.core.values import clip, count, show_estimate, timespan, titled, to_the_minute
+from sevenlink.core.display import clip, count, show_estimate, titled, to_the_minute
+from sevenlink.core.values import timespan
 from sevenlink.report.text.screen import columns, note_lines, wrap
 from sevenlink.vocabulary import COUNTS, Status, better_or_worse
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, takewhile
 
-from sevenlink.core.values import clip, count, printable
+from sevenlink.core.display import clip, count, printable
 from sevenlink.report import words
 from sevenlink.summary import MetricResult, Pattern, Summary
 from sevenlink.vocabulary import COUNTS, Status

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from sevenlink.core.values import clip, printable, timespan
+from sevenlink.core.display import clip, printable
+from sevenlink.core.values import timespan
 
 WIDTH = 80
 

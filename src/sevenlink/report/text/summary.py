@@ -4,7 +4,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from sevenlink.core.values import clip, count, printable, shared_start, show_number
+from sevenlink.core.display import clip, count, printable, show_number
+from sevenlink.core.values import shared_start
 from sevenlink.records.metrics import EACH_CLASS
 from sevenlink.report import words
 from sevenlink.report.text.screen import WIDTH, columns, fit, named_rows, note_lines, wrap

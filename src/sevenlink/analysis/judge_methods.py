@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from sevenlink import stats
 from sevenlink.analysis.compare import Pairs
 from sevenlink.analysis.infer import Fields, estimate, series_for
-from sevenlink.analysis.judges.validation import Validation, consistency
+from sevenlink.analysis.judge_validation import Validation, consistency
 from sevenlink.analysis.metric_kinds import cap
 from sevenlink.analysis.scores import Floats, Indexes, Scores, Series, cluster_codes, floats
-from sevenlink.core.values import count
+from sevenlink.core.display import count
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.spec import Criterion

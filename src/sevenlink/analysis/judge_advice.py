@@ -12,8 +12,8 @@ from scipy.special import ndtri
 
 from sevenlink import stats
 from sevenlink.analysis.infer import Fields, estimate, series_for
-from sevenlink.analysis.judges.methods import Judging, Method
-from sevenlink.core.values import count
+from sevenlink.analysis.judge_methods import Judging, Method
+from sevenlink.core.display import count
 from sevenlink.records.metrics import Metric
 from sevenlink.stats.planning import LARGEST_SUITE, POWER
 from sevenlink.vocabulary import State

@@ -13,7 +13,7 @@ from sevenlink import stats
 from sevenlink.analysis.infer import Fields
 from sevenlink.analysis.metric_kinds import cap, kind_of
 from sevenlink.analysis.scores import Floats, Indexes, Labelled, Scores, Series, cluster_codes, floats
-from sevenlink.core.values import count, show_interval
+from sevenlink.core.display import count, show_interval
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import JudgeBar
 from sevenlink.records.record import Record

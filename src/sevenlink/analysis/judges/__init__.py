@@ -1,1 +1,0 @@
-"""Validates judges against people's labels, allows for their errors in intervals, and advises on more labels."""
