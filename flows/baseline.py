@@ -25,7 +25,7 @@ from sevenlink.runs import baseline_checks as checks
 from sevenlink.runs import baselines
 from sevenlink.runs.attempt import execute
 from sevenlink.runs.baseline_scores import needs_scoring_again, with_new_scores, with_todays_cases
-from sevenlink.runs.git_baseline import run_of_commit
+from sevenlink.runs.git_baseline import how_to_store_a_run, run_of_commit
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of
@@ -183,7 +183,7 @@ class BaselineSide:
         entry, checkout = run_of_commit(job, self._live), self._old.checkout
         stored = register.read(job.store, entry) if entry else {}
         checks.check_calls_no_changed_service(job, system, observed, candidate, checkout)
-        checks.check_shared_files(job, stored.get("checkout", {}), observed, candidate, checkout)
+        checks.check_shared_files(job, system, stored.get("checkout", {}), checkout)
         checks.check_variables(job, stored.get("checkout", {}), self._old.file, observed, candidate, checkout)
         if stored:
             checks.check_is_as_stored(stored, observed)
@@ -238,7 +238,7 @@ class BaselineSide:
             )
         else:
             problem = f"The system of commit {live.commit:.12} cannot be run as it was: {error.why}."
-            advice = "No run of that commit is stored. Run the suite there, with this store, or name another baseline."
+            advice = how_to_store_a_run(job, live)
             entry, checkout = run_of_commit(job, live), getattr(self._old, "checkout", None)
             if entry and checkout and (doubt := checks.why_outputs_may_be_old(job, candidate, checkout)):
                 problem, advice = doubt, "Or give --fresh."

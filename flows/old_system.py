@@ -116,7 +116,8 @@ class OldSystem:
 
         The copy gets the untracked `.env*` files, an untracked dataset unless the system is `recorded`, and the files
         that today's or the earlier suite lists as shared. The earlier suite's build command, or else today's, is run in
-        it. Raise CannotRun if the copy cannot be made or built, or its suite cannot be read.
+        it. If only today's suite has a build command, that command takes the place of the earlier suite's shared files.
+        Raise CannotRun if the copy cannot be made or built, or its suite cannot be read.
         """
         checkout, suite = self.checkout, self._job.declared()
         self.export()
@@ -128,7 +129,9 @@ class OldSystem:
         with suppress(ConfigError):  # the process reports a suite that cannot be read
             if self.file:
                 earlier = load_suite(self.file)
-                checkout.share(checkout.top / earlier.root.relative_to(checkout.folder), earlier.system.shared_files)
+                if earlier.system.build or not build:
+                    earlier_root = checkout.top / earlier.root.relative_to(checkout.folder)
+                    checkout.share(earlier_root, earlier.system.shared_files)
                 build = earlier.system.build or build
         root = self.file.parent if self.file else checkout.counterpart(suite.root)
         working_folder = checkout.counterpart(Path.cwd())

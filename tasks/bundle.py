@@ -124,7 +124,8 @@ def bundle(settings: BundleSettings, state: RunState, **records: Record) -> Bund
     }
     if job.suite and job.suite.schedule:  # `status` uses this to notice a missed scheduled run
         finished["schedule"] = job.suite.schedule.model_dump()
-    job.store.write_json(job.entry.path("finished"), finished | {"checkout": checkout(job, settings.nodes, state)})
+    finished["checkout"] = checkout(job, settings.nodes, state, untracked)
+    job.store.write_json(job.entry.path("finished"), finished)
     return Bundled(summary.model_copy(update={"bundle": job.store.url(job.entry.bundle)}))
 
 

@@ -503,6 +503,42 @@ def test_a_shared_file_that_was_made_from_the_change_does_not_hide_it(project, r
     assert (run.exit_code, run.baseline == on_main.run_id) == (0, False)
 
 
+INDEXED = "import os, chunks\ndef answer(number):\n    return open(os.path.dirname(__file__) + '/made/index').read()\n"
+SHARING = with_system('{callable: "app:answer", shared_files: [made]}')
+
+
+@pytest.mark.slow
+def test_a_shared_file_may_be_built_with_the_apps_own_module_and_a_build_settles_that(project, repository):
+    repository.commit({"app.py": INDEXED, "suite.yaml": SHARING, "chunks.py": "print(end='ok')"})
+    repository.commit({"chunks.py": "print(end='no')", "made/index": "no"}, "change")
+    run = project.run()
+    assert (run.exit_code, "may be made from chunks.py" in run.headline) == (4, True)
+    build = f"mkdir made && {sys.executable} chunks.py > made/index"
+    repository.commit({"suite.yaml": with_system(f'{{callable: "app:answer", build: "{build}"}}')})
+    run = project.run()
+    assert (run.exit_code, run.comparisons[0].losses) == (1, 100)
+
+
+@pytest.mark.slow
+def test_a_file_that_a_ci_step_left_is_no_part_of_the_change(project, repository, monkeypatch):
+    repository.commit({"app.py": INDEXED, "suite.yaml": SHARING, "chunks.py": ""})
+    repository.commit({"README.md": "new"}, "change")
+    repository.write({"coverage.xml": "", "made/index": "ok"})
+    assert "may be made from coverage.xml" in project.run().headline
+    monkeypatch.setenv("CI", "true")
+    assert project.run().exit_code == 0
+
+
+@pytest.mark.slow
+def test_a_stored_run_with_uncommitted_changes_is_explained(project, repository, serve):
+    repository.commit({"suite.yaml": with_system(f'{{http: {{url: "{deployed(serve, ["ok"]).url}"}}}}')})
+    repository.write({"app.py": "# a build number"})
+    project.run()
+    repository.commit({}, "change")
+    run = project.run()
+    assert (run.exit_code, "had uncommitted changes in app.py" in run.headline) == (4, True)
+
+
 @pytest.mark.slow
 def test_a_module_that_a_client_imports_may_be_its_services_too(project, repository, serve):
     source = (

@@ -128,6 +128,13 @@ def test_a_compiled_package_is_taken_to_read_the_untracked_files_that_the_code_n
     assert project.run().dirty == is_dirty
 
 
+def test_asking_what_machine_this_is_reads_no_untracked_file(project):
+    project.write("app.py", "import platform\ndef answer(x):\n    return [platform.architecture(), x][1]")
+    commit(project)
+    project.write("coverage.xml", "")
+    assert not project.run().dirty
+
+
 @pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
 def test_a_change_that_git_was_told_to_overlook_counts(project, flag):
     commit(project)

@@ -14,7 +14,6 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
-from types import FrameType
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
@@ -35,7 +34,6 @@ _GRPC_MODEL_METHOD = re.compile(
     rb"(Generative|Prediction|ReasoningEngineExecution)Service/(?!CountTokens)"
     rb"|/xai_api\.(Chat|Sample|Embedder)/"
 )
-_ASKING_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # SDKs use these, which run `uname` and the like
 
 WAIT_S = 2.0
 
@@ -147,10 +145,7 @@ def watching_grpc(_module: Any, call: Any) -> Any:
 
 
 def _started_process(*_: Any) -> None:
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") not in _ASKING_THE_MACHINE:
-        frame = frame.f_back
-    if frame is None and (current.get() or watching.running()):
+    if not watching.is_asking_the_machine() and (current.get() or watching.running()):
         for tap in _affected_taps():
             tap.note_gap(STARTED_PROCESS)
 

@@ -11,6 +11,7 @@ from sevenlink.core.secrets import public_url, redact, without_credentials
 from sevenlink.errors import ConfigError
 
 HASH = re.compile(r"[0-9a-f]{7,64}", re.IGNORECASE)
+_CI_VARIABLES = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION")
 
 
 class GitError(Exception):
@@ -134,6 +135,11 @@ def files_changed_since(folder: Path, commit: str) -> list[str]:
     """Return the tracked files that differ from the commit's, by their paths from the top of the checkout."""
     options = ("--name-only", "--no-renames", "--no-relative", "-z", "--end-of-options", commit, "--")
     return git_listing(folder, "--no-optional-locks", "diff", *options)
+
+
+def is_ci() -> bool:
+    """Return whether this is a CI job. What a job's checkout has beyond its commit comes from the job's own steps."""
+    return any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES)
 
 
 def head(folder: Path) -> str | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sevenlink.core.display import clip
-from sevenlink.core.git import GitState
+from sevenlink.core.git import GitError, GitState, files_changed_since, top_folder
 from sevenlink.core.secrets import is_secret, may_be_secret, redact
 from sevenlink.core.values import storable
 from sevenlink.engine.job import Job, about_checkout
@@ -114,12 +114,13 @@ def _base_folder(store: Store) -> Path:
     return Path(store.location if store.is_local else ".").resolve()
 
 
-def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, Any]:
+def checkout(job: Job, nodes: Mapping[str, Node], state: RunState, untracked: list[str]) -> dict[str, Any]:
     """Return the facts about a run's local files that are saved in the store's register of runs.
 
     The facts are the suite file's path, the names of the overridden settings, and the files that users' code used. A
     run of a commit with no uncommitted changes also saves digests of its environment variables and of the system's
-    `shared_files`.
+    `shared_files`. A run with such changes saves the name of one changed file. `untracked` are the untracked files that
+    the run read.
     """
     file = job.suite and job.suite.file
     footprints = [each for node in nodes.values() for each in node.footprints.values()]
@@ -130,7 +131,18 @@ def checkout(job: Job, nodes: Mapping[str, Node], state: RunState) -> dict[str, 
         "touched": sorted(touched | state.others_files),
         "used": {link: {name: each["used"] for name, each in node.footprints.items()} for link, node in nodes.items()},
         **_outside_git(job),
+        **_one_uncommitted_file(job, untracked),
     }
+
+
+def _one_uncommitted_file(job: Job, untracked: list[str]) -> dict[str, str | None]:
+    """Return the name of a file in which the run differed from its commit, under `uncommitted`, or else `{}`."""
+    if job.suite and job.about.get("dirty") and (commit := job.about.get("commit")):
+        with suppress(GitError):
+            top = top_folder(job.suite.root)
+            names = files_changed_since(top, commit) or [os.path.relpath(path, top) for path in untracked]
+            return {"uncommitted": min(map(storable, names), default=None)}
+    return {}
 
 
 def _outside_git(job: Job) -> dict[str, Any]:

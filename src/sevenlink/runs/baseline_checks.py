@@ -100,17 +100,17 @@ def check_calls_no_changed_service(job: Job, system: System, old: Node, candidat
         raise CannotRun(f"it calls a service, which may be built from today's {min(suspects)}. {_NAME_THE_SERVICE}")
 
 
-def check_shared_files(job: Job, then: Mapping[str, Any], old: Node, candidate: Node, checkout: OldCheckout) -> None:
+def check_shared_files(job: Job, old: System, then: Mapping[str, Any], checkout: OldCheckout) -> None:
     """Raise CannotRun if the shared files may carry today's change into the earlier commit.
 
     Shared files are untracked files, such as a search index, that were copied from today's checkout for the earlier
     commit to use. They are refused in three cases:
     - One of them lies in a folder that also has tracked files, and git does not ignore it.
     - A stored run of the earlier commit saved a digest of them in `then`, and today's digest differs.
-    - There is no saved digest, and they may have been built from a changed file. A changed file is suspected if it is
-      no newer than the newest shared file, and neither system was seen to use it.
+    - There is no saved digest, and they may have been built from a changed file. Any changed file is suspected that is
+      no newer than the newest shared file. That holds even if the system uses it, since a build may use it too.
 
-    `old` and `candidate` are the observe nodes of the earlier system and of today's.
+    `old` is the earlier commit's system.
     """
     for shared in checkout.shared_beside_tracked.values():
         if new := other_changed_files(job, checkout) & shared:
@@ -122,11 +122,12 @@ def check_shared_files(job: Job, then: Mapping[str, Any], old: Node, candidate: 
     shared = checkout.shared - from_top(job, checkout, own_files(job.declared()))
     made = [(_modified(checkout.top / name), name) for name in shared if "node_modules" not in Path(name).parts]
     made_at, newest = max(made, default=(-1, ""))
-    unused = _unused_changes(job, checkout, old, candidate, also_in="docs") - shared
-    if sources := {name for name in unused if _modified(checkout.top / name) <= made_at}:
-        raise CannotRun(
-            f"it shares today's {newest}, which may be made from {min(sources)}. `system.build` could make its own"
-        )
+    changed = other_changed_files(job, checkout, also_in="docs") - shared
+    if sources := {name for name in changed if _modified(checkout.top / name) <= made_at}:
+        advice = "Have `system.build` make it, and take it out of `shared_files`"
+        if old.build:  # the earlier commit keeps its own command
+            advice += ". Merge that setting first, by itself"
+        raise CannotRun(f"it shares today's {newest}, which may be made from {min(sources)}. {advice}")
 
 
 def _modified(path: Path) -> float:

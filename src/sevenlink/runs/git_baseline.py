@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from sevenlink.core.git import (
     files_changed_since,
     git,
     git_listing,
+    is_ci,
     is_shallow,
     resolved,
     shallow_error,
@@ -23,7 +24,7 @@ from sevenlink.core.git import (
 from sevenlink.engine.job import GitBaseline, Job
 from sevenlink.engine.reuse import is_within
 from sevenlink.errors import ConfigError
-from sevenlink.runs.last_allowed import Line, finished_runs, is_bad, is_good
+from sevenlink.runs.last_allowed import Line, RunRecord, finished_runs, is_bad, is_good
 from sevenlink.store import register
 from sevenlink.store.register import Entry
 from sevenlink.summary import Summary
@@ -31,7 +32,6 @@ from sevenlink.usercode.project import matching_paths
 from sevenlink.vocabulary import GIT_PREFIX, Status
 
 NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
-_CI_VARIABLES = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION")
 _CLOCKS_DIFFER_S = 86_400
 _SKIPPED_COMMITS = 20  # how many commits are tried in the search for a stored run
 
@@ -65,8 +65,7 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
         if is_shallow(top):
             raise shallow_error(f"its history does not reach the merge base with {name}") from None
         raise ConfigError("no_merge_base", f"{name} and HEAD have no commit in common") from None
-    is_ci = any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES)
-    if commit == resolved(top, "HEAD") and (is_ci or _change_nothing(job, top, files_changed_since(top, commit))):
+    if commit == resolved(top, "HEAD") and (is_ci() or _change_nothing(job, top, files_changed_since(top, commit))):
         return None
     return GitBaseline(reference, top, commit)
 
@@ -212,14 +211,32 @@ def _run_at(job: Job, top: Path, commit: str) -> Entry | None:
     A run does not count if it had uncommitted edits, stopped early, had its content removed, or overrode a config value
     that this job does not. Overriding the version is allowed.
     """
-    committed = int(git(top, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
     ours, found = {*job.declared()._overridden, "version"}, None
-    for entry, record in finished_runs(job.store, job.name, job.variant, since=committed - _CLOCKS_DIFFER_S):
+    for entry, record in _runs_at(job, top, commit):
         summary = record["summary"]
         is_whole = summary["status"] == Status.COMPLETE and not summary.get("stopped_early") and "removed" not in record
-        is_of_commit = entry.kind == "run" and summary.get("commit") == commit and not summary.get("dirty")
-        if is_whole and is_of_commit and ours.issuperset(record.get("checkout", {}).get("overridden", ())):
+        if is_whole and not summary.get("dirty") and ours.issuperset(record.get("checkout", {}).get("overridden", ())):
             if is_good(job.store, entry, record):
                 return entry
             found = found or entry
     return found
+
+
+def _runs_at(job: Job, top: Path, commit: str) -> Iterator[tuple[Entry, RunRecord]]:
+    """Yield the finished runs of the job's suite and variant that were made at a commit, newest first."""
+    committed = int(git(top, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
+    for entry, record in finished_runs(job.store, job.name, job.variant, since=committed - _CLOCKS_DIFFER_S):
+        if entry.kind == "run" and record["summary"].get("commit") == commit:
+            yield entry, record
+
+
+def how_to_store_a_run(job: Job, baseline: GitBaseline) -> str:
+    """Return the advice for a baseline commit of which no stored run can serve."""
+    for _, record in _runs_at(job, baseline.top, baseline.commit):
+        if record["summary"].get("dirty"):
+            name = record.get("checkout", {}).get("uncommitted") or "a file"
+            return (
+                f"The stored run of that commit cannot serve, since its checkout had uncommitted changes in {name}. "
+                "Run the suite there without those changes, with this store, and have git ignore what a job generates."
+            )
+    return "No run of that commit is stored. Run the suite there, with this store, or name another baseline."

@@ -11,6 +11,7 @@ from sevenlink.core.git import (
     files_changed_since,
     git,
     git_listing,
+    is_ci,
 )
 from sevenlink.usercode.processes import Processes
 from sevenlink.usercode.project import matching_paths
@@ -90,12 +91,12 @@ class OldCheckout:
 
     @cached_property
     def changed_files(self) -> set[str]:
-        """Return the files in the user's checkout that differ from the earlier commit, including untracked ones.
+        """Return the files in the user's checkout that differ from the earlier commit.
 
-        Files that git ignores are left out.
+        Outside CI, that includes the files that git neither tracks nor ignores. In CI those are no part of the change.
         """
-        edited = files_changed_since(self.top, self.commit)
-        return {*edited, *git_listing(self.top, "ls-files", "-z", "--others", "--exclude-standard")}
+        untracked = [] if is_ci() else git_listing(self.top, "ls-files", "-z", "--others", "--exclude-standard")
+        return {*files_changed_since(self.top, self.commit), *untracked}
 
     def counterpart(self, path: str | Path) -> Path:
         """Convert a path in the user's checkout to the same path in the copy. Any other path is returned unchanged."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
 from subprocess import Popen
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 from weakref import WeakSet
@@ -27,6 +28,7 @@ _WRAPPERS = (__name__, "sevenlink.usercode.modules", "sevenlink.calls.seam", "se
 _OUR_LIBRARIES = {"prefect", "distributed", "fsspec", "s3fs", "anyio"}  # they start threads for Sevenlink
 _CONNECTIONS = ("socket.connect", "socket.sendto", "socket.gethostbyname", "http.client.send")
 PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
+_ASKING_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # SDKs use these, which run `uname` and the like
 
 _current: ContextVar["Watcher | None"] = ContextVar("sevenlink_watcher", default=None)
 _active: list["Watcher"] = []
@@ -220,7 +222,14 @@ def _connected(*_: Any) -> None:
         packages.connecting.update(str(each.f_globals.get("__name__")).partition(".")[0] for each in _frames())
 
 
+def is_asking_the_machine() -> bool:
+    """Return whether the process that is being started only tells the standard library what machine this is."""
+    return any(frame.f_globals.get("__name__") in _ASKING_THE_MACHINE for frame, _ in walk_stack(sys._getframe()))
+
+
 def _started_process(*_: Any) -> None:
+    if is_asking_the_machine():
+        return
     for watcher in _responsible() or ():
         watcher.unseen.setdefault(PROCESS, "starts a process")
         # The audit event does not carry the Popen object, but one of that object's methods raises it.
