@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
+from importlib.util import LazyLoader, find_spec, module_from_spec
 from typing import NoReturn, TextIO
 
 from sevenlink import __version__
@@ -82,6 +83,7 @@ def main() -> NoReturn:
             import_module(f"sevenlink.api.{module}")
             import_module("sevenlink.suite.models").Suite.model_rebuild()
             import_module("fsspec.core")
+            _defer_unused_parts_of_numpy()
             gc.freeze()  # the collector then skips our own modules, which makes the exit quicker
         return out
 
@@ -158,6 +160,17 @@ def _claim_exit(
 
     os._exit = guarded
     return leave
+
+
+def _defer_unused_parts_of_numpy() -> None:
+    """Have NumPy's Fortran and test tools load on first use. SciPy would load them for nothing, in about 45 ms."""
+    for name in ("f2py", "testing"):
+        spec = None if f"numpy.{name}" in sys.modules else find_spec(f"numpy.{name}")
+        if spec and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+            module = sys.modules[spec.name] = module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(sys.modules["numpy"], name, module)
 
 
 def _claim_stdout() -> TextIO:
