@@ -10,6 +10,7 @@ from uuid import UUID
 import pytest
 from pydantic_core import to_json
 
+from sevenlink.calls.stage import output
 from sevenlink.core.values import dumps, loads
 from sevenlink.readers.files import parse_json
 
@@ -40,3 +41,12 @@ def test_other_types_are_stored_as_pydantic_stores_them(value):
 )
 def test_unusual_json_is_read_as_python_reads_it(text):
     assert ascii(loads(text)) == ascii(parse_json(text, "rows")) == ascii(json.loads(text))
+
+
+def test_a_long_output_is_written_as_any_other_json():
+    class Text(str):
+        pass
+
+    every_ascii = "".join(map(chr, range(128))) * 20
+    for text in (every_ascii, Text(every_ascii), every_ascii + "é\ud800"):
+        assert output({text: [text]}) == dumps({text: [text]})

@@ -4,14 +4,16 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from json.encoder import encode_basestring
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from sevenlink.core import limits
 from sevenlink.core.concealing import has_marks, holds_revealed_secret, with_marks_revealed, without_marked_values
 from sevenlink.core.model import Inputs, Price
-from sevenlink.core.values import digest, dumps, loads
+from sevenlink.core.values import digest, dumps, json_encoder, loads
 from sevenlink.readers.files import too_deep
 
 if TYPE_CHECKING:
@@ -203,13 +205,21 @@ def without_quotes(row: Row) -> Row:
     return row._replace(text=row.text and _WITHHELD, code=row.code if is_kind else None)
 
 
+def _encode_text(text: str) -> str:
+    """Return a string as JSON. Long ASCII text goes to pydantic, which writes the same, four times as fast."""
+    return to_json(str.__str__(text)).decode() if len(text) > 1000 and text.isascii() else encode_basestring(text)
+
+
+_OUTPUT_ENCODER = json_encoder(_encode_text)
+
+
 def output(value: Any) -> str:
     """Serialise a system's output as JSON, and raise a CallError if it is not JSON, too large or too deep.
 
     Secrets are masked only later, when the output is stored, so that evaluators score the original.
     """
     try:
-        text = dumps(value)
+        text = dumps(value, _OUTPUT_ENCODER)
     except (TypeError, ValueError, RecursionError) as error:
         raise CallError("bad_output", f"the output is not a JSON value: {error}") from None
     if is_larger_than(text, limits.OUTPUT_BYTES):

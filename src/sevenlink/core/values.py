@@ -71,12 +71,6 @@ def _jsonable(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not a JSON value")
 
 
-_encode_text = json.encoder.encode_basestring
-# Cache keys and labels are digests of the text that this encoder writes, so its format must never change.
-# JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")) would build this anew for each value.
-_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, _jsonable, _encode_text, None, ":", ",", False, False, False
-)
 _in_order = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _decode = json.JSONDecoder().raw_decode
 
@@ -86,9 +80,23 @@ def storable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def dumps(value: Any) -> str:
-    """Return a value as compact JSON that UTF-8 can encode."""
-    text = _encode_text(value) if type(value) is str else "".join(_encode(value, 0))
+def json_encoder(encode_text: Callable[[str], str]) -> Any:
+    """Return an encoder for `dumps`, which writes each string with `encode_text`.
+
+    Cache keys and labels are digests of the JSON that it writes, so that format must never change.
+    """
+    # JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")) would build this anew for each value.
+    return json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+        None, _jsonable, encode_text, None, ":", ",", False, False, False
+    )
+
+
+_ENCODER = json_encoder(json.encoder.encode_basestring)
+
+
+def dumps(value: Any, encode: Any = _ENCODER) -> str:
+    """Return a value as compact JSON that UTF-8 can encode. `encode` is an encoder from `json_encoder`."""
+    text: str = encode.encoder(value) if type(value) is str else "".join(encode(value, 0))
     return text if text.isascii() else storable(text)
 
 
