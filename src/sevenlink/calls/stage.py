@@ -205,12 +205,17 @@ def without_quotes(row: Row) -> Row:
     return row._replace(text=row.text and _WITHHELD, code=row.code if is_kind else None)
 
 
+_LONG = 10_000  # characters
+
+
 def _encode_text(text: str) -> str:
     """Return a string as JSON. Long ASCII text goes to pydantic, which writes the same, four times as fast."""
-    return to_json(str.__str__(text)).decode() if len(text) > 1000 and text.isascii() else encode_basestring(text)
+    return to_json(str.__str__(text)).decode() if len(text) > _LONG and text.isascii() else encode_basestring(text)
 
 
-_OUTPUT_ENCODER = json_encoder(_encode_text)
+# This encoder is slower on short outputs, so it is used only after a long one. Both write the same JSON.
+_LONG_ENCODER = json_encoder(_encode_text)
+_was_long = False
 
 
 def output(value: Any) -> str:
@@ -218,10 +223,12 @@ def output(value: Any) -> str:
 
     Secrets are masked only later, when the output is stored, so that evaluators score the original.
     """
+    global _was_long
     try:
-        text = dumps(value, _OUTPUT_ENCODER)
+        text = dumps(value, _LONG_ENCODER) if _was_long else dumps(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise CallError("bad_output", f"the output is not a JSON value: {error}") from None
+    _was_long = len(text) > _LONG
     if is_larger_than(text, limits.OUTPUT_BYTES):
         raise output_too_large()
     if too_deep(value, text):
