@@ -23,7 +23,7 @@ from sevenlink.records.order import first_clusters
 from sevenlink.records.record import Record, present, to_rows
 from sevenlink.records.spec import InterimAnalysis, Spec
 from sevenlink.runs.prepare import after_rounds, possible_rounds
-from sevenlink.store.labels import load_validation
+from sevenlink.store.validations import load_validation
 from sevenlink.summary import Summary
 from sevenlink.tasks.bundle import BundleSettings
 from sevenlink.tasks.decide import Decided, DecideSettings

@@ -42,7 +42,7 @@ def recommend(
     The keyword arguments are records, under their names in a bundle: `decide` has the rules' states and `diagnose` the
     diagnosis. An older `version` of the link gives the results that it gave then.
     """
-    from sevenlink.analysis.advice import recommendation
+    from sevenlink.analysis.recommendation import recommendation
     from sevenlink.analysis.scores import Scores
 
     scored = present(cases=cases, measure=measure, observe=observe, baseline=baseline, validation=validation)

@@ -74,6 +74,11 @@ def state_of(
     return State.FAIL if upper < least or lower > most else State.INSUFFICIENT_EVIDENCE
 
 
+def state_of_value(value: float | None, limits: Mapping[str, Any]) -> State | None:
+    """Return PASS if a single value is within the `min` and `max` of `limits`, FAIL if not, and None for no value."""
+    return None if value is None else state_of(value, value, limits["min"], limits["max"])
+
+
 def is_mostly_missing(decision: Mapping[str, Any]) -> bool:
     """Return whether a rule is undecided with over half of its cases missing. Such a rule blocks under any policy."""
     is_undecided: bool = decision["state"] == State.INSUFFICIENT_EVIDENCE

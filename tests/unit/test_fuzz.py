@@ -38,7 +38,7 @@ from sevenlink.evaluators.checks import Checks
 from sevenlink.evaluators.numeric import last_number
 from sevenlink.evaluators.splitting import tokens
 from sevenlink.flows import old_system
-from sevenlink.importers.criteria import ScoreColumn, score
+from sevenlink.importers.score_cells import ScoreColumn, score
 from sevenlink.readers.replies import read_exchange
 from sevenlink.suite.cases import traces_as_rows
 from sevenlink.suite.models import Suite

@@ -1,4 +1,4 @@
-"""Chooses the release action, and advises what to do about each rule that did not pass."""
+"""Advises what to do about each rule that did not pass."""
 
 import shlex
 from collections import defaultdict
@@ -11,32 +11,28 @@ from sevenlink.analysis.compare import Pairs, differences
 from sevenlink.analysis.decide import Decider
 from sevenlink.analysis.feasibility import rounds_to_pass
 from sevenlink.analysis.infer import Fields, series_for
-from sevenlink.analysis.judge_advice import JudgeAdvice, assumptions, labelling
+from sevenlink.analysis.judge_advice import JudgeAdvice, labelling
 from sevenlink.analysis.judge_methods import Method
 from sevenlink.analysis.metric_kinds import kind_of
 from sevenlink.analysis.scores import Scores
 from sevenlink.analysis.selection import cases_of
 from sevenlink.core.display import count
 from sevenlink.records.metrics import DERIVED_KINDS, Metric
-from sevenlink.records.policy import Policy, Rule
+from sevenlink.records.policy import Rule
 from sevenlink.stats.means import observed_units
 from sevenlink.usercode.calling import own_exception
 from sevenlink.vocabulary import (
     BASELINE_NOT_RUN,
     CACHING,
-    DOUBT,
     DRIFT,
     MISSING_CASES,
     STOPPED_EARLY,
     SUITE_EDITED,
-    WORSE_THAN_BASELINE,
-    Action,
     State,
     always_blocks,
-    exit_code,
     is_mostly_missing,
     is_surely_worse,
-    state_of,
+    state_of_value,
 )
 
 _RATE_OF_ONE_ADVICE = (
@@ -50,9 +46,6 @@ _NOISE = (
     "`system.replay` and give a `system.max_age`. "
 )
 _CRASHED_CODE = {"system_exception": "your code", "system_exit": "your code", "evaluator_exception": "your evaluator"}
-
-_VERBS = {State.FAIL: "fails", State.MANUAL_REVIEW: "needs a person", State.INSUFFICIENT_EVIDENCE: "is undecided"}
-_NAMED = 5  # other unmet rules in a headline
 
 
 class Unmet(NamedTuple):
@@ -69,10 +62,6 @@ def name_of(decision: Fields) -> str:
 
 def is_imported(scores: Scores) -> bool:
     return any(criterion.is_imported for criterion in scores.spec.criteria)
-
-
-def _is_on_wrong_side(decision: Fields) -> bool:
-    return state_of(decision["estimate"], decision["estimate"], decision["min"], decision["max"]) == State.FAIL
 
 
 class Adviser:
@@ -120,7 +109,9 @@ class Adviser:
         - any other regression.
         """
         state, has_regressed = decision["state"], self.has_regressed(decision)
-        is_astray = decision["reason"] == "interval_too_wide" and _is_on_wrong_side(decision)
+        is_astray = (
+            decision["reason"] == "interval_too_wide" and state_of_value(decision["estimate"], decision) == State.FAIL
+        )
         signs = (
             state in self.scores.spec.policy.blocking or always_blocks(decision),
             state == State.FAIL,
@@ -294,7 +285,8 @@ class Adviser:
                 f"measured{self._largest_group('missing', rule, metric)}, so {name} says little about your change. "
                 f"Fix the errors; {again}. See: sevenlink inspect RUN --missing"
             )
-        if _is_on_wrong_side(decision) and self.has_regressed(decision):
+        is_on_wrong_side = state_of_value(value, decision) == State.FAIL
+        if is_on_wrong_side and self.has_regressed(decision):
             return "change", (
                 f"Look at your change: {metric.id} is worse than in the baseline, and the estimate for {name} is "
                 "beyond its limit. If that holds, more cases would not pass it. "
@@ -309,7 +301,7 @@ class Adviser:
         cases = cases_of(self.scores, rule)[decision["slice"]]
         if self.scores.spec.rounds:
             return self._more_rounds(rule, metric, cases, decision) or ("infrastructure", fix)
-        if _is_on_wrong_side(decision):
+        if is_on_wrong_side:
             return "change", (
                 f"Look at your change: the estimate for {name} is on the wrong side of its limit, "
                 "though not surely so. "
@@ -480,74 +472,3 @@ def _in_baseline(scores: Scores, metric: Metric, crashed: Any) -> str:
         return "The baseline does not have those cases. "
     also = int((~sides[1].complete).sum())
     return f"The baseline had an error on {also:,} of them too. " if also else "The baseline did not have this error. "
-
-
-def action_of(policy: Policy, decisions: list[Fields], version: int = 2) -> tuple[Action, set[State]]:
-    """Return the action (ALLOW, WARN or BLOCK) for these decisions, and the states of the decisions that block.
-
-    From `version` 2 of the recommend link, some decisions block whatever the policy says; see `always_blocks`.
-    """
-    states = {State(decision["state"]) for decision in decisions}
-    blocking = states & policy.blocking
-    if version > 1:
-        blocking |= {State(decision["state"]) for decision in decisions if always_blocks(decision)}
-    return Action.BLOCK if blocking else Action.WARN if states & set(policy.warn_on) else Action.ALLOW, blocking
-
-
-def _why_it_blocks(decision: Fields) -> str:
-    """Return a sentence that explains why a decision blocks although the policy lets its state through."""
-    if is_mostly_missing(decision):
-        return "Over half of its cases are missing, which blocks under any policy."
-    if decision["harm"] == WORSE_THAN_BASELINE:
-        return "It is surely worse than the baseline, which is never only a warning."
-    if decision["harm"] == DOUBT:
-        return "A doubt about what a rule means is never only a warning."
-    if decision["harm"] == SUITE_EDITED:
-        return "That blocks under any policy, since a change cannot loosen its own gate."
-    if decision["harm"] == MISSING_CASES:
-        return "Its missing cases could decide it, which is never only a warning."
-    return "Not all of its cases were run, which blocks under any policy."
-
-
-def recommendation(scores: Scores) -> list[Fields]:
-    """Return the rows of the recommend record: a headline on the gate's action, then the next steps, worst first.
-
-    Every row also holds the action and the exit code. In a suggested command, RUN is a placeholder for the run's id.
-    """
-    policy, decisions = scores.spec.policy, scores.records["decide"].dicts()
-    action, blocking = action_of(policy, decisions, scores.version)
-    adviser, steps = Adviser(scores), list[Fields]()
-    unmet = sorted(adviser.unmet(decisions), key=lambda each: (each.concern, each.step["focus"] == "cases"))
-    for each in unmet:
-        if all(step["text"] != each.step["text"] for step in steps):
-            steps.append(each.step)
-    if unmet:
-        first = unmet[0].decision
-        worse = f", and {first['metric']} is worse than in the baseline" * adviser.has_regressed(first)
-        lenient = "" if blocking else ", which the policy lets through"
-        headline = f"Rule {name_of(first)} {_VERBS[first['state']]}{lenient}{worse}. {first['message']}"
-        if blocking and first["state"] not in policy.blocking:
-            headline += f" {_why_it_blocks(first)}"
-        headline += _others([each.decision for each in unmet[1:]])
-    elif decisions:
-        headline = "Every rule passes." if len(policy.rules) > 1 else "The rule passes."
-    else:
-        headline = "Nothing was gated: there are no rules."
-        how = "give a file of rules with --policy" if is_imported(scores) else "add rules under `gate`"
-        steps.append({"focus": "none", "text": f"To gate on these metrics, {how}."})
-    if interim := scores.spec.early_analysis:
-        headline += f" The run stopped early, after {interim.cases:,} of {interim.of:,} cases."
-    if rounds := scores.spec.rounds:
-        these = f"the suite's own {count(scores.cases, 'case')}, in {count(rounds.made, 'round')}"
-        headline += f" This is a claim about {these}, and not about traffic."
-    headline += assumptions(decisions)
-    if not policy.require_validated_judges and adviser.decider.judges:
-        headline += " Judges may gate without validation (require_validated_judges: false)."
-    rows = [{"focus": steps[0]["focus"] if steps else "none", "text": headline}, *steps]
-    return [{"action": action, "exit_code": exit_code(blocking), **row} for row in rows]
-
-
-def _others(decisions: list[Fields]) -> str:
-    named = [f"{each['rule']} {_VERBS[each['state']]}" for each in decisions[:_NAMED]]
-    more = [f"and {len(decisions) - _NAMED:,} more"] if len(decisions) > _NAMED else []
-    return f" Also unmet: {', '.join([*named, *more])}." if decisions else ""

@@ -13,13 +13,7 @@ from sevenlink.core.display import count
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy, Rule
 from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, UNKNOWN_DIRECTION, Spec
-from sevenlink.vocabulary import (
-    CACHING,
-    CASES_VANISHED,
-    State,
-    is_surely_worse,
-    state_of,
-)
+from sevenlink.vocabulary import CACHING, CASES_VANISHED, State, is_surely_worse, state_of, state_of_value
 
 
 def refusal_to_decide(
@@ -128,7 +122,7 @@ def doubt_about(
         advice = "Give its evaluator or metric `weight: group`, or `weight: case` with `max_group_size`."
         return "weight_not_stated", f"{'The change in ' * bool(rule.kind)}{metric.id} is {figures}. {advice}"
     ends = (fields.get("floor"), fields.get("ceiling"))
-    if None not in ends and all(_is_within(end, fields) for end in ends):
+    if None not in ends and all(state_of_value(end, fields) == State.PASS for end in ends):
         scale = f"{metric.id} can only be from {ends[0]:g} to {ends[1]:g}"
         return "cannot_fail", f"{scale}, so the rule cannot fail. Correct its limit; 5% is written 0.05."
     return None
@@ -152,7 +146,10 @@ def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
     is_declared = any(each.id == metric.id for each in spec.metrics)
     if fields.get("per_case") is None or (metric.id if is_declared else metric.source) in spec.weighted:
         return False
-    return _is_within(fields["estimate"], fields) and not _is_within(fields["per_case"], fields)
+    return (
+        state_of_value(fields["estimate"], fields) == State.PASS
+        and state_of_value(fields["per_case"], fields) != State.PASS
+    )
 
 
 def _state_if_rise_is_loss(rule: Rule, metric: Metric, fields: Fields) -> State | None:
@@ -163,10 +160,6 @@ def _state_if_rise_is_loss(rule: Rule, metric: Metric, fields: Fields) -> State 
     if not rule.kind or rule.lower_is_better is not None or metric.lower_is_better:
         return None
     return state_of(fields.get("lower"), fields.get("upper"), *rule.limits(True))
-
-
-def _is_within(value: float | None, fields: Fields) -> bool:
-    return value is not None and state_of(value, value, fields["min"], fields["max"]) == State.PASS
 
 
 def doubt_about_lost_cases(

@@ -24,8 +24,8 @@ from sevenlink.runs.existing_scores import against_file, from_file, from_run, is
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import choosing, register
 from sevenlink.store.choosing import Question
-from sevenlink.store.labels import load_validation
 from sevenlink.store.objects import Store, stamp
+from sevenlink.store.validations import load_validation
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
 

@@ -11,7 +11,7 @@ from sevenlink.api.stored_runs import open_run
 from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.trust import trusting
-from sevenlink.labels import desk, exchange, outputs, validating
+from sevenlink.labels import desk, exchange, outputs, status, validating
 from sevenlink.labels.desk import Desk, Said
 from sevenlink.labels.outputs import Judged
 from sevenlink.store.objects import Store
@@ -119,7 +119,7 @@ def import_labels(
 
 def label_status(reference: str, criterion: str, **access: Any) -> dict[str, Any]:
     """Return how far each sample of a run's outputs has been labelled, and the outputs on which people disagree."""
-    return desk.status(open_judged(reference, criterion, **access))
+    return status.status(open_judged(reference, criterion, **access))
 
 
 def settle_label(

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
-from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Score, Source, Trial, content_id, refusal, tell_apart
+from sevenlink.importers.score_cells import score
 from sevenlink.readers.parts import camel_keys
 
 _LISTS = ("testCases", "conversationalTestCases", "testResults")

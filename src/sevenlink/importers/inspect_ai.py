@@ -8,8 +8,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
+from sevenlink.importers.score_cells import score
 from sevenlink.readers import files
 from sevenlink.readers.tables import as_id
 

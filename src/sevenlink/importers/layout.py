@@ -8,8 +8,8 @@ from typing import Any
 
 from sevenlink.core.values import ABSENT, VERDICTS, lookup
 from sevenlink.errors import nearest
-from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Row, Source, SpooledRows, refusal
+from sevenlink.importers.score_cells import score
 from sevenlink.readers.tables import BY_ORDER
 
 FORMATS = (

@@ -6,8 +6,8 @@ The harness writes a row for each document and filter. All rows of one document 
 import re
 from pathlib import PurePath
 
-from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
+from sevenlink.importers.score_cells import score
 from sevenlink.readers.tables import as_id
 
 _NAMED_LIKE_A_JUDGE = re.compile(r"(?i)judge|gpt|(?<![a-z])llm(?![a-z])")  # the file says no more than the name

@@ -10,8 +10,8 @@ from pathlib import PurePath
 from statistics import fmean
 from typing import Any
 
-from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Score, Source, Trial, refusal
+from sevenlink.importers.score_cells import score
 
 TOOL = "OpenAI Evals"
 

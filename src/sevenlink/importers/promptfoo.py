@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from sevenlink.importers.criteria import score
 from sevenlink.importers.results import Case, Results, Source, Trial, refusal
+from sevenlink.importers.score_cells import score
 
 # The assertion types and messages below are those of src/assertions and src/matchers in promptfoo 0.121.20.
 _MODEL_GRADED = re.compile(

@@ -9,15 +9,7 @@ from pathlib import PurePath
 from sevenlink.core.display import count
 from sevenlink.core.values import as_text, dumps
 from sevenlink.importers import ragas
-from sevenlink.importers.criteria import NOT_A_SCORE, ScoreColumn
-from sevenlink.importers.layout import (
-    Layout,
-    cell,
-    check_flags,
-    complete,
-    id_pattern,
-    refuse_other_formats,
-)
+from sevenlink.importers.layout import Layout, cell, check_flags, complete, id_pattern, refuse_other_formats
 from sevenlink.importers.results import (
     NO_REPLICATE,
     TABLE,
@@ -33,6 +25,7 @@ from sevenlink.importers.results import (
     content_id,
     refusal,
 )
+from sevenlink.importers.score_cells import NOT_A_SCORE, ScoreColumn
 from sevenlink.readers.repeats import Repeats
 from sevenlink.readers.tables import BY_ORDER, Table, as_id
 

@@ -33,7 +33,9 @@ from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion
 from sevenlink.stats.judges import has_drifted
 from sevenlink.store import register
-from sevenlink.store.labels import Checks, Label, checks_of, save_check, validated_at, validated_labels
+from sevenlink.store.judge_history import Checks, checks_of, save_check
+from sevenlink.store.labels import Label
+from sevenlink.store.validations import validated_at, validated_labels
 from sevenlink.usercode.project import Project
 
 SAME_OUTPUTS_S = 12 * 3600  # for so long, every check asks about the same outputs

@@ -16,7 +16,7 @@ from sevenlink.errors import ConfigError
 from sevenlink.labels import sheet
 from sevenlink.labels.outputs import PARTS, Judged, Output, draw
 from sevenlink.labels.sheet import Grades
-from sevenlink.store.labels import said
+from sevenlink.store.validations import said
 
 LabelsByContent = dict[str, dict[str, Any]]
 """Labels, keyed by the content digest of the labelled output."""

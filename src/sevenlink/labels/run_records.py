@@ -25,8 +25,9 @@ from sevenlink.labels.outputs import Judged, Output, declared_judge, members_of,
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.store import register
-from sevenlink.store.labels import Label, Labels, bounded, said, validated_at, validated_labels, validation_record
+from sevenlink.store.labels import Label, Labels
 from sevenlink.store.objects import slug, stamped
+from sevenlink.store.validations import bounded, said, validated_at, validated_labels, validation_record
 
 # The records about judges that a decision takes from outside its run. Each lists the columns that can change the
 # decision, and an empty list stands for all columns.

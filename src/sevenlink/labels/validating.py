@@ -22,19 +22,10 @@ from sevenlink.labels.outputs import Judged, members_of
 from sevenlink.labels.run_records import orders_record
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
-from sevenlink.store.labels import (
-    Label,
-    bounded,
-    checks_of,
-    disagreement,
-    disagrees,
-    said,
-    save_shown,
-    save_validation,
-    shown_under_other_rubrics,
-    validation_record,
-)
+from sevenlink.store.judge_history import checks_of, save_shown, shown_under_other_rubrics
+from sevenlink.store.labels import Label
 from sevenlink.store.sealed import unsealed
+from sevenlink.store.validations import bounded, disagreement, disagrees, said, save_validation, validation_record
 from sevenlink.summary import Calls, Usage
 
 _EXITS = {"validated": 0, "ruled_out": 1, "undecided": 3, "unlabelled": 3}

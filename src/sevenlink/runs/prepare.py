@@ -23,9 +23,10 @@ from sevenlink.runs.doubts import ADD_COMPARISON, uses_baseline, with_doubts
 from sevenlink.runs.last_allowed import decided_with, finished_runs, is_signed_off
 from sevenlink.runs.refusals import check_eligible, check_meaning, check_rules_can_fail, check_trials
 from sevenlink.store import register
-from sevenlink.store.labels import checks_of, load_validation
+from sevenlink.store.judge_history import checks_of
 from sevenlink.store.nodes import Node, NodeFacts
 from sevenlink.store.objects import Store
+from sevenlink.store.validations import load_validation
 from sevenlink.suite.cases import fetch_dataset, fields_that_matter, read_cases, with_attachments
 from sevenlink.suite.models import Suite
 from sevenlink.suite.trials import trials_in
@@ -143,7 +144,8 @@ def finish_preparing(job: Job) -> Job:
     warnings = check_trials(job)
     has_parts = job.spec.is_limited or job.spec.classifications
     if job.spec.slices or (has_parts and job.kind != "diagnosis"):  # a diagnosis has only the failed cases
-        from sevenlink.analysis.selection import caseless_slices, check_selections
+        from sevenlink.analysis.selection import caseless_slices
+        from sevenlink.analysis.selection_checks import check_selections
 
         job = job.with_spec(caseless_slices=caseless_slices(job.spec, {"cases": job.all_cases}))
         as_written = {each.criterion for each in job.suite.evaluators if each.as_written} if job.suite else None

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from sevenlink import tasks
-from sevenlink.analysis.advice import action_of
 from sevenlink.analysis.facts import class_name, slice_value
+from sevenlink.analysis.recommendation import action_of
 from sevenlink.core.display import count
 from sevenlink.evidence import redacted_copy
 from sevenlink.evidence.signing import subject_list

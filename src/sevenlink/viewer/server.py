@@ -24,7 +24,7 @@ from sevenlink.core import content, limits
 from sevenlink.core.secrets import redact
 from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.report.html.markup import advice, el
-from sevenlink.viewer import cases, comparing, judging, labelling, suites
+from sevenlink.viewer import audit, cases, comparing, judging, labelling, run_overview, suites
 from sevenlink.viewer.layout import Page, document, heading, notice
 from sevenlink.viewer.visit import Viewer, Visit
 
@@ -103,8 +103,8 @@ def _no_page(_: Visit) -> Page:
 ROUTES: list[tuple[str, str, View]] = [
     ("GET", "/", suites.all_suites),
     ("GET", "/suites/{name:path}", suites.history),
-    ("GET", "/runs/{run}", suites.overview),
-    ("GET", "/runs/{run}/report.html", suites.report_file),
+    ("GET", "/runs/{run}", run_overview.overview),
+    ("GET", "/runs/{run}/report.html", run_overview.report_file),
     ("GET", "/runs/{run}/cases", cases.case_list),
     ("GET", "/runs/{run}/cases/{name:path}", cases.one_case),
     ("GET", "/runs/{run}/compare", comparing.side_by_side),
@@ -117,7 +117,7 @@ ROUTES: list[tuple[str, str, View]] = [
     ("POST", "/name", labelling.take_name),
     ("GET", "/compare", comparing.ticked),
     ("GET", "/rank", comparing.ranking),
-    ("GET", "/audit", suites.audit),
+    ("GET", "/audit", audit.audit),
     ("GET", "/static/{name}", _static),
     ("GET", "/{anything:path}", _no_page),
 ]

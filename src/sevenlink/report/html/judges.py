@@ -10,7 +10,7 @@ from sevenlink.records.record import Records, Row
 from sevenlink.report.html.case_values import transcript_html, value_html
 from sevenlink.report.html.case_view import Links, folded, well
 from sevenlink.report.html.markup import KB, Child, Html, definition_list, el, listed, name
-from sevenlink.store.labels import disagreement, disagrees
+from sevenlink.store.validations import disagreement, disagrees
 
 # The most characters that are shown of a rubric or a reason.
 _CHARACTERS = 10_000
