@@ -49,4 +49,4 @@ def test_a_long_output_is_written_as_any_other_json():
 
     every_ascii = "".join(map(chr, range(128))) * 100
     for text in (every_ascii, Text(every_ascii), every_ascii + "é\ud800"):
-        assert output({text: [text]}) == output({text: [text]}) == dumps({text: [text]})
+        assert output({text: [text]}) == dumps({text: [text]})

@@ -123,6 +123,25 @@ class Pause:
         return max(self.until - time.monotonic(), 0) if self.until else 0
 
 
+class Spacing:
+    """Lets threads start their calls one at a time, at no more than a stage's `requests_per_minute`."""
+
+    def __init__(self, requests_per_minute: float | None) -> None:
+        self._gap_s = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._lock, self._next_start = threading.Lock(), 0.0
+
+    def wait_turn(
+        self, sleep: Callable[[float], bool | None] = time.sleep, other_wait_s: Callable[[], float] = lambda: 0
+    ) -> bool:
+        """Wait until the next call is due and `other_wait_s()` is 0. Return False as soon as `sleep` returns True."""
+        with self._lock:
+            while (wait_s := max(self._next_start - time.monotonic(), other_wait_s())) > 0:
+                if sleep(wait_s):
+                    return False
+            self._next_start = time.monotonic() + self._gap_s
+        return True
+
+
 class Retry(Model):
     """The settings for how long to wait before a failed call is tried again."""
 
@@ -239,8 +258,8 @@ class Pool:
         self._in_flight: dict[tuple[int, int], tuple[float, threading.Thread, CaseCalls]] = {}
         self._workers: set[threading.Thread] = set()
         self._abandoned: list[threading.Thread] = []
-        self._wake, self._stopped, self._pace = threading.Event(), threading.Event(), threading.Lock()
-        self._backlog, self._lease, self._next_start = 0, 0.0, 0.0
+        self._wake, self._stopped = threading.Event(), threading.Event()
+        self._backlog, self._lease, self._spacing = 0, 0.0, Spacing(stage.requests_per_minute)
         self._answered = not probing
         self._context, self._blocks_loop = _callers_context(), stage.code is not None and _is_in_event_loop()
         self.retries, self.outage = 0, False
@@ -411,16 +430,9 @@ class Pool:
                 lost_s += max(time.monotonic() - started, elapsed + asked_s)
 
     def _wait_turn(self) -> bool:
-        with self._pace:
-            while True:
-                wait_s = max(max(self._pause.until, self._next_start) - time.monotonic(), self._tap.admission_wait_s())
-                if wait_s <= 0:
-                    break
-                if self._stopped.wait(wait_s):
-                    return False
-            if rate := self._stage.requests_per_minute:
-                self._next_start = time.monotonic() + 60 / rate
-        return True
+        return self._spacing.wait_turn(
+            self._stopped.wait, lambda: max(self._pause.left_s, self._tap.admission_wait_s())
+        )
 
     def _timeout(self) -> CallError:
         advice = f". The caller's event loop waits during a run. {_LOOP_ADVICE}" if self._blocks_loop else ""

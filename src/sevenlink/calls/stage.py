@@ -213,9 +213,17 @@ def _encode_text(text: str) -> str:
     return to_json(str.__str__(text)).decode() if len(text) > _LONG and text.isascii() else encode_basestring(text)
 
 
-# This encoder is slower on short outputs, so it is used only after a long one. Both write the same JSON.
-_LONG_ENCODER = json_encoder(_encode_text)
-_was_long = False
+_LONG_ENCODER = json_encoder(_encode_text)  # writes the same JSON as the plain one, but is slower on short texts
+
+
+def _has_long_text(value: Any) -> bool:
+    """Return whether a value is or holds a long text. For speed, only the last item of a list is looked at."""
+    kind = type(value)
+    for part in value.values() if kind is dict else value[-1:] if kind is list else (value,):
+        kind = type(part)
+        if len(part) > _LONG if kind is str else (kind is dict or kind is list) and _has_long_text(part):
+            return True
+    return False
 
 
 def output(value: Any) -> str:
@@ -223,12 +231,12 @@ def output(value: Any) -> str:
 
     Secrets are masked only later, when the output is stored, so that evaluators score the original.
     """
-    global _was_long
     try:
-        text = dumps(value, _LONG_ENCODER) if _was_long else dumps(value)
+        text = dumps(value, _LONG_ENCODER) if _has_long_text(value) else dumps(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise CallError("bad_output", f"the output is not a JSON value: {error}") from None
-    _was_long = len(text) > _LONG
+    if len(text) <= limits.NESTING_DEPTH:  # too short to be over either limit
+        return text
     if is_larger_than(text, limits.OUTPUT_BYTES):
         raise output_too_large()
     if too_deep(value, text):

@@ -158,7 +158,7 @@ class Tap:
         hosts = self.replay.terms.hosts if self.replay else ()
         are_models_known = all(is_known_model(each, hosts) for each in self.model_addresses.copy())
         if self.stage.code and (self.has_other_service or not are_models_known):
-            self.stage.code.watcher.unseen[SERVICE] = "opens a network connection"
+            self.stage.code.watcher.note_unseen(SERVICE)
         listed = {(host, port or 443) for host, port in hosts}
         for host, port in sorted(self.other_connections.copy()):
             if (host, port) in self.model_addresses or (host, port) in listed or is_vendor_host(host):

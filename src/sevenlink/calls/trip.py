@@ -75,7 +75,7 @@ class Trip:
         seen.read_so_far = self.end
         tap.model_addresses.add(self._address)
         if tap.stage.code:  # a replayed call opens no connection, but its reply ages all the same
-            tap.stage.code.watcher.unseen.setdefault(CONNECTION, "opens a network connection")
+            tap.stage.code.watcher.note_unseen(CONNECTION)
         if replay and case.args and (is_shared or replay.terms.covers(self._address)):
             # A reply to an evaluator could quote a part of a secret, which no search would find.
             may_quote = tap.party == "judge" and (tap.stage.reads_secret or any(map(holds_secret, case.args)))

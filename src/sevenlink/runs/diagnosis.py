@@ -304,7 +304,8 @@ def _arm(
     def salted(stage: Stage, *, is_shared: bool = False) -> Stage:
         return replace(stage, parts=stage.parts | {"diagnosis": of if is_shared else [*of, own]})
 
-    plain = suite.system.with_terms(rag.stages(suite.system.context(project, suite.seed)), project)
+    context = suite.system.context(project, suite.seed)
+    plain = suite.system.with_terms(rag.stages(context), context)
     stages = {each: salted(stage, is_shared=each != "generate") for each, stage in plain.items()}
     scorers = {each.criterion: salted(each.scorer(project)) for each in suite.evaluators}
     system = ObserveSettings(rag, stages, suite.replicates, arm=name)

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from sevenlink.core import limits
@@ -20,6 +18,7 @@ from sevenlink.core.values import SWITCHES
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators import all_types
 from sevenlink.readers.files import decode
+from sevenlink.readers.yaml_files import parsed_yaml
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Policy, SlicePath
 from sevenlink.records.spec import Spec, SuiteConflict
@@ -123,12 +122,11 @@ class Document:
     """
 
     def __init__(self, path: Path, block: str | None = None, beside: Collection[str] = ()) -> None:
-        self.path, self._nodes = path, 0
+        self.path = path
         self.warnings: list[str] = []
         self._lines: dict[Place, int] = {}
         self._changed_numbers: list[str] = []
         self.changed_expected: ConfigError | None = None  # set if an expected 1.10 was read as 1.1, say
-        self._yaml = YAML(typ="safe", pure=True)
         try:
             with path.open("rb") as file:
                 content = file.read(limits.SUITE_BYTES + 1)
@@ -138,11 +136,8 @@ class Document:
             raise self._error(
                 (), f"the file is over the limit of {limits.SUITE_BYTES // limits.MB} MB; put cases in a dataset"
             )
-        self._text = text = decode(content, str(path))
-        if text.count(",") + text.count("\n") > limits.YAML_NODES:  # parsing that many would take long
-            raise self._too_many()
-        try:
-            top = self._yaml.compose(text)
+        self._text = decode(content, str(path))
+        with parsed_yaml(self._text, str(path), "put cases in a dataset") as (top, self._constructor):
             if not isinstance(top, MappingNode):
                 example = "rules: ..." if block else "name: my-suite"
                 raise self._error((), f"expected keys and values, such as `{example}`")
@@ -156,21 +151,8 @@ class Document:
                     *self.warnings,
                     f"{self._changed_numbers[0]}{more}. Quote it, if its spelling matters.",
                 ]
-        except YAMLError as error:
-            mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
-            line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
-            hint = _hint(str(problem), text.split("\n")[max(line - 2, 0) : line])
-            message = f"{path}, line {line}: not YAML: {str(problem).splitlines()[0]}. {hint}"
-            raise ConfigError("bad_yaml", message.strip()) from None
-        except RecursionError:
-            raise self._error((), f"nested over the limit of {limits.NESTING_DEPTH} levels") from None
 
     def _value(self, node: Any, place: Place) -> Any:
-        self._nodes += 1 + len(node.value) // 1000
-        if self._nodes > limits.YAML_NODES:
-            raise self._too_many()
-        if len(place) > limits.NESTING_DEPTH:
-            raise RecursionError
         self._lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, SequenceNode):
             return [self._value(item, (*place, i)) for i, item in enumerate(node.value)]
@@ -181,7 +163,7 @@ class Document:
             raise self._error(place, "this key has no value")
         if not (_stays_text(node, role) or node.tag.endswith((":str", ":timestamp", ":value"))):
             try:
-                value = self._yaml.constructor.construct_object(node)
+                value = self._constructor.construct_object(node)
             except (ValueError, KeyError):
                 raise self._error(place, f"cannot read {clip(node.value, 40)!r}. Quote it, if it is text") from None
             if _is_in_rows(place) and node.tag.endswith((":int", ":float")) and str(value) != node.value:
@@ -230,10 +212,6 @@ class Document:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key, value in node.value:
-            if not isinstance(key.value, str):
-                raise self._error(
-                    place, 'a key must be text. Quote a value that starts with a brace, as in "{{ input }}"'
-                )
             if key.tag.endswith(":merge"):
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
                     if not isinstance(source, MappingNode):
@@ -245,10 +223,6 @@ class Document:
                 raise self._error((*place, key.value), "this key is given twice")
             own[key.value] = self._value(value, (*place, key.value))
         return merged | own
-
-    def _too_many(self) -> ConfigError:
-        limit = f"the limit of {limits.YAML_NODES:,} values"
-        return self._error((), f"with any aliases expanded it is over {limit}; put cases in a dataset")
 
     def _error(self, place: Place, message: str, reason: str = "invalid_suite") -> ConfigError:
         line = next((self._lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self._lines), 1)
@@ -344,20 +318,6 @@ def _stays_text(node: Any, place: Place) -> bool:
     if _is_in_rows(place):
         return bool(_DIGITS_THAT_ARE_TEXT.fullmatch(node.value))
     return place[:1] == ("evaluators",) and place[2:3] in (("value",), ("pattern",))
-
-
-def _hint(problem: str, lines: list[str]) -> str:
-    """Return advice for a common YAML mistake, going by the parser's message and nearby lines, or "" if none fits."""
-    near = "\n".join(lines)
-    hints = {
-        "Indent with spaces, not tabs.": "\\t" in problem,
-        'Between braces or brackets, quote "${NAME}".': "'{'" in problem,
-        "Delete the ``` lines of the Markdown code fence.": "```" in near,
-        "Replace the no-break space here with a plain one.": "\xa0" in near,
-        "Write a Windows path with / or in single quotes.": "escape" in problem,
-        "Check the indentation, and quote a value that holds a colon and a space.": "mapping values" in problem,
-    }
-    return next((hint for hint, applies in hints.items() if applies), "")
 
 
 def _models(annotation: Any) -> list[type[BaseModel]]:

@@ -151,15 +151,14 @@ class System(Model):
         if self.conversation:
             turn = stages["system"]
             stages = staged(self.conversation, lambda each: {"system": each.around(turn, context)}, keys_count=False)
-        return self.with_terms(stages, project)
+        return self.with_terms(stages, context)
 
-    def with_terms(self, stages: dict[str, Stage], project: Project) -> dict[str, Stage]:
+    def with_terms(self, stages: dict[str, Stage], context: SystemContext) -> dict[str, Stage]:
         """Return copies of the stages with two fields set that control the reuse of outputs and model replies.
 
         `terms` is set to the result of `System.terms`. `service` is set to a digest of the `service_files`, if any.
         """
-        files = project.declared(DependsOn(files=self.service_files or ()))
-        service = digest(files) if files else None
+        service = digest(context.service_files) if context.service_files else None
         return {name: replace(stage, terms=self.terms(), service=service) for name, stage in stages.items()}
 
     def terms(self) -> Terms | None:
@@ -195,8 +194,9 @@ class System(Model):
         Raise a ConfigError if a file pattern matches nothing, or if a secret in `config` is not set.
         """
         project.matching("system.service_files", self.service_files or ())
-        declared = project.declared(self.depends_on) | project.declared(DependsOn(files=self.service_files or ()))
-        context = SystemContext(project, self.version, self.config, seed, self.timeout_s, declared)
+        declared = project.declared(self.depends_on)
+        service = project.declared(DependsOn(files=self.service_files or ()))
+        context = SystemContext(project, self.version, self.config, seed, self.timeout_s, declared, service)
         project.matching("system.inputs.files", self.inputs.files or ())  # refuses a pattern that matches nothing
         context.config_for("", "")  # reads the config's secrets, so that one that is not set is refused now
         return context

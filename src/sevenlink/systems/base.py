@@ -59,7 +59,8 @@ class SystemContext:
     config: dict[str, Any]
     seed: int
     timeout_s: float
-    declared: dict[str, str]  # from depends_on
+    declared: dict[str, str]  # the digests of what `depends_on` lists
+    service_files: dict[str, str]  # their digests
 
     def parts(self, settings: dict[str, Any], *, configured: bool = True) -> dict[str, Any]:
         """Return the named values that make up a stage's fingerprint (its cache identity), apart from its code.
@@ -71,7 +72,7 @@ class SystemContext:
         config = {f"config.{name}": dumps(value) for name, value in conceal(self.config, "config").items()}
         config |= reference_digests(self.config)
         named = {**settings, "version": self.version, **({**config, "seed": self.seed} if configured else {})}
-        return {f"setting {name}": value for name, value in named.items()} | self.declared
+        return {f"setting {name}": value for name, value in named.items()} | self.declared | self.service_files
 
     @cached_property
     def _config(self) -> str:

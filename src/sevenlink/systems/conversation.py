@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from sevenlink.calls.pool import classify
+from sevenlink.calls.pool import Spacing, classify
 from sevenlink.calls.replay import SIMULATED_USER
 from sevenlink.calls.stage import Answer, CallError, Details, Stage, timed_out
 from sevenlink.calls.tap import clock, speaking
@@ -344,7 +344,7 @@ class _Speaker:
 
     def __init__(self, stage: Stage, deadlines: dict[int, float]) -> None:
         self.stage, self._deadlines = stage, deadlines
-        self._lock, self._next_start = threading.Lock(), 0.0
+        self._spacing = Spacing(stage.requests_per_minute)
 
     def say(self, job: tuple[str, ...], turn: Turn, usage: list[Usage]) -> tuple[Answer, float]:
         """Make one turn's call, and return the answer and the seconds taken. Raise a CallError if it fails.
@@ -354,7 +354,7 @@ class _Speaker:
         """
         me, timeout_s = threading.get_ident(), self.stage.timeout_s or math.inf
         self._deadlines[me] = math.inf
-        self._wait_turn()
+        self._spacing.wait_turn()
         started = clock()
         self._deadlines[me] = time.monotonic() + timeout_s
         try:
@@ -368,10 +368,3 @@ class _Speaker:
         if (elapsed := clock() - started) >= timeout_s:
             raise timed_out(timeout_s)
         return answer, elapsed
-
-    def _wait_turn(self) -> None:
-        if rate := self.stage.requests_per_minute:
-            with self._lock:
-                start = max(time.monotonic(), self._next_start)
-                self._next_start = start + 60 / rate
-            time.sleep(max(start - time.monotonic(), 0))

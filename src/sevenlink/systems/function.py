@@ -255,10 +255,10 @@ class Interpreter:
     def _note(self, kind: str, subject: str) -> None:
         watcher = self.code.watcher
         if kind == "process":
-            watcher.unseen[PROCESS] = "starts a process"
+            watcher.note_unseen(PROCESS)
         elif kind in ("host", "address"):
             if subject in LOOPBACK or (kind == "host" and not is_vendor_host(subject)):
-                watcher.unseen[SERVICE] = "opens a network connection"
+                watcher.note_unseen(SERVICE)
         elif is_own(subject) and not is_device(subject) and "\0" not in subject:
             watcher.note(kind, subject)
 

@@ -1,10 +1,8 @@
 """Defines the messages, tools and reply schema of a `chat` system, reads their files, and fills in their templates."""
 
-import json
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError, model_validator
@@ -16,7 +14,7 @@ from sevenlink.core import limits
 from sevenlink.core.model import Model
 from sevenlink.core.values import as_text
 from sevenlink.errors import ConfigError
-from sevenlink.readers.files import too_deep
+from sevenlink.readers.files import parse_json
 from sevenlink.usercode.project import Project
 
 T = TypeVar("T")
@@ -82,25 +80,6 @@ class Tool(Model):
         return given
 
 
-def _parsed(text: str, *, is_json: bool) -> Any:
-    """Parse JSON or YAML. Raise ValueError if it has too many values or is nested too deeply."""
-    from ruamel.yaml import YAML
-
-    too_many = ValueError(f"with any aliases expanded it is over the limit of {limits.YAML_NODES:,} values")
-    if not is_json and sum(map(text.count, ",[\n")) > limits.YAML_NODES:  # parsing that many would take long
-        raise too_many
-    with suppress(RecursionError):
-        values, count = [json.loads(text) if is_json else YAML(typ="safe", pure=True).load(text)], 0
-        for value in values:
-            values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-            count += len(value) // 1000 if isinstance(value, str) else 0  # an alias may repeat a long text
-            if len(values) + count > limits.YAML_NODES:
-                raise too_many
-        if not too_deep(values[0], text):
-            return values[0]
-    raise ValueError(f"it is nested over the limit of {limits.NESTING_DEPTH} levels")
-
-
 def read_setting(project: Project, key: str, given: T | str, form: Any) -> T:
     """Return `given`, the value of `chat.KEY`, or if that is a string, the content of the file that it names.
 
@@ -108,19 +87,17 @@ def read_setting(project: Project, key: str, given: T | str, form: Any) -> T:
     """
     if not isinstance(given, str):
         return given
-    text = project.read(given, limits.SUITE_BYTES)
+    from sevenlink.readers.yaml_files import read_yaml  # ruamel takes time to import
+
+    parse = parse_json if given.lower().endswith(".json") else read_yaml
+    content = parse(project.read(given, limits.SUITE_BYTES), f"chat.{key}: {given}")
     try:
-        checked: T = TypeAdapter(form).validate_python(_parsed(text, is_json=given.lower().endswith(".json")))
+        checked: T = TypeAdapter(form).validate_python(content)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"][:2])
         problem = f"{place}{': ' if place else ''}{error['msg'].removeprefix('Value error, ')}"
         raise ConfigError("invalid_suite", f"chat.{key}: {given}: {problem}") from None
-    except Exception as error:  # the YAML reader raises errors of many kinds, as for `!!int` without a number
-        mark = getattr(error, "problem_mark", None)
-        problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else str(error)
-        advice = ". Quote a value that starts with a brace" if re.search(r": +\{\{", text) else ""
-        raise ConfigError("invalid_suite", f"chat.{key}: cannot read {given}: {problem}{advice}") from None
     return checked
 
 

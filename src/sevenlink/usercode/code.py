@@ -204,7 +204,7 @@ class Code:
             if package.is_compiled and name != "pydantic_core":
                 unseen.setdefault(NATIVE, f"uses the compiled package {name}")
             if name in packages.connecting:
-                unseen.setdefault(CONNECTION, "opens a network connection")
+                unseen.setdefault(CONNECTION, watching.EVIDENCE[CONNECTION])
         return unseen
 
 
@@ -237,7 +237,7 @@ class Program(Code):
                 self._taken.add((kind, path))
                 source = _BYTECODE.sub(r"/\1.py", path) if kind == "file" else path
                 if not path:
-                    self.watcher.unseen[kind] = "opens a network connection"
+                    self.watcher.note_unseen(kind)
                 elif self._is_users(source) and not (only_lacking and os.path.lexists(source)):
                     self.watcher.note(kind, source)
 

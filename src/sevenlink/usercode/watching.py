@@ -18,7 +18,7 @@ from sevenlink.core.secrets import remember_variable
 from sevenlink.core.sharing import shared
 from sevenlink.usercode import key_files, packages
 from sevenlink.usercode.files import ABSENT
-from sevenlink.usercode.footprint import CONNECTION, PROCESS, state_of
+from sevenlink.usercode.footprint import CONNECTION, PROCESS, SERVICE, state_of
 from sevenlink.usercode.places import is_device, is_of_the_machine, is_own, is_own_code
 
 _UNKNOWN = "changed during the run"  # a state that never matches, so the answers are not reused
@@ -27,6 +27,7 @@ _WRAPPERS = (__name__, "sevenlink.usercode.modules", "sevenlink.calls.seam", "se
 
 _OUR_LIBRARIES = {"prefect", "distributed", "fsspec", "s3fs", "anyio"}  # they start threads for Sevenlink
 _CONNECTIONS = ("socket.connect", "socket.sendto", "socket.gethostbyname", "http.client.send")
+EVIDENCE = {PROCESS: "starts a process"} | dict.fromkeys((CONNECTION, SERVICE), "opens a network connection")
 PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
 _ASKING_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # SDKs use these, which run `uname` and the like
 
@@ -74,6 +75,10 @@ class Watcher:
             yield
         finally:
             _current.reset(token)
+
+    def note_unseen(self, way: str) -> None:
+        """Record that the code started a PROCESS, or opened a CONNECTION, perhaps to a SERVICE."""
+        self.unseen.setdefault(way, EVIDENCE[way])
 
     def note(self, kind: str, path: str) -> None:
         """Record that the code used a path. For the first read, also record the path's state, such as its digest.
@@ -218,7 +223,7 @@ def _loaded_compiled(file: Any) -> None:
 
 def _connected(*_: Any) -> None:
     for watcher in _responsible() or ():
-        watcher.unseen.setdefault(CONNECTION, "opens a network connection")
+        watcher.note_unseen(CONNECTION)
         packages.connecting.update(str(each.f_globals.get("__name__")).partition(".")[0] for each in _frames())
 
 
@@ -231,7 +236,7 @@ def _started_process(*_: Any) -> None:
     if is_asking_the_machine():
         return
     for watcher in _responsible() or ():
-        watcher.unseen.setdefault(PROCESS, "starts a process")
+        watcher.note_unseen(PROCESS)
         # The audit event does not carry the Popen object, but one of that object's methods raises it.
         starters = (each.f_locals.get("self") for each in _frames() if each.f_globals.get("__name__") == "subprocess")
         watcher.processes.update(each for each in starters if isinstance(each, Popen))
