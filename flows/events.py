@@ -1,4 +1,4 @@
-"""Tell Prefect about a flow run (progress, events, tags, log lines and result), and ask whether it was cancelled."""
+"""Tell Prefect about a flow run (progress, events, tags and result), and ask whether it was cancelled."""
 
 import json
 import logging
@@ -23,7 +23,6 @@ from prefect.events import emit_event
 from prefect.exceptions import CancelledRun, FailedRun, ObjectNotFound
 from prefect.states import Cancelled, Completed, Failed
 
-from sevenlink.core import content
 from sevenlink.core.content import printable_message
 from sevenlink.core.display import clip, printable
 from sevenlink.core.secrets import redact
@@ -33,7 +32,6 @@ from sevenlink.engine.state import Halt, Progress, RunState
 from sevenlink.errors import SevenlinkError
 from sevenlink.store.objects import slug
 from sevenlink.summary import Summary
-from sevenlink.usercode.places import is_own_code
 from sevenlink.vocabulary import MISSING_CASES, Action, Status
 
 ERRORED = "sevenlink.run.errored"
@@ -52,7 +50,6 @@ _HEARTBEAT_S = 30
 
 REQUESTED_BY = "sevenlink.requested-by"  # the label in which `trigger` says who asked
 
-_MOST_LINES, _LONGEST_LINE = 1000, 4000
 
 AWAITED = "sevenlink-awaited"  # the tag of a flow run that someone waits for
 
@@ -279,63 +276,6 @@ def tag(job: Job) -> None:
     tags = [f"suite:{job.name}", *([f"version:{version}"] if version else [])]
     with suppress(httpx.HTTPError):
         get_client(sync_client=True).update_flow_run(run.id, tags=sorted({*run.tags, *map(redact, tags)}))
-
-
-class _Forwarder(logging.Handler):
-    """A log handler that sends the lines of the user's own modules, not of libraries, to the Prefect flow run's log.
-
-    Secrets are masked, long lines are cut, and forwarding stops after `_MOST_LINES` lines.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._logger, self._context, self._sent = get_run_logger(), copy_context(), 0
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if not is_own_code(record.pathname) or self._sent > _MOST_LINES:
-            return
-        self._sent += 1
-        with suppress(Exception):  # a log line must not fail a case
-            line = clip(storable(redact(f"{record.name}: {self.format(record)}")), _LONGEST_LINE)
-            if self._sent > _MOST_LINES:
-                line = f"The app has logged {_MOST_LINES:,} lines. Its later ones are not sent to Prefect."
-            self._context.copy().run(self._logger.log, record.levelno, "%s", line)
-
-
-def _mask(record: logging.LogRecord) -> bool:
-    """Mask the secrets in a log record from the user's own code, in place. As a log filter, it always returns True."""
-    if is_own_code(record.pathname):
-        with suppress(Exception):  # the handler reports a line that cannot be formatted
-            record.msg, record.args = redact(logging.Formatter().format(record)), None
-            record.exc_info = record.exc_text = record.stack_info = None
-    return True
-
-
-@contextmanager
-def app_log() -> Iterator[None]:
-    """Forward what users' code logs, from INFO up, to the flow run's log while the `with` block lasts.
-
-    Nothing is forwarded if the content of cases is withheld, since a line can quote a case. The root logger's other
-    handlers keep their former level, so they print no more than before, and secrets are masked in what they print.
-    """
-    if content.is_withheld():
-        yield
-        return
-    root, forwarder = logging.getLogger(), _Forwarder()
-    level, levels = root.level, {handler: handler.level for handler in root.handlers}
-    for handler in levels:
-        handler.setLevel(max(handler.level, level))
-        handler.addFilter(_mask)
-    root.setLevel(min(level, logging.INFO))
-    root.addHandler(forwarder)
-    try:
-        yield
-    finally:
-        root.removeHandler(forwarder)
-        root.setLevel(level)
-        for handler, before in levels.items():
-            handler.setLevel(before)
-            handler.removeFilter(_mask)
 
 
 def store_result(run: FlowRun, answer: dict[str, Any]) -> None:

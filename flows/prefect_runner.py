@@ -23,6 +23,7 @@ from sevenlink.engine.link import Graph, Link, Out, Runner
 from sevenlink.engine.state import Halt
 from sevenlink.errors import ConfigError
 from sevenlink.flows import events
+from sevenlink.flows.app_log import app_log
 from sevenlink.records.record import Records
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import Status
@@ -89,7 +90,7 @@ def run_in_flow(job: Job, graph: Graph, executor: Executor, *, is_watched: bool 
     if not is_watched:
         return graph(step, job, executor)
     events.tag(job)
-    with events.live(step.state), events.app_log():
+    with events.live(step.state), app_log():
         return graph(step, job, executor)
 
 

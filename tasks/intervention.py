@@ -33,7 +33,8 @@ class RecoverySettings(TrialSettings):
 
 
 def _trial(settings: TrialSettings, **records: Record | None) -> "Trial":
-    from sevenlink.analysis.interventions import Reverts, Trial
+    from sevenlink.analysis.interventions import Trial
+    from sevenlink.analysis.reverts import Reverts
     from sevenlink.analysis.scores import Scores
 
     return (Trial if records.get("reverts") is None else Reverts)(Scores(settings.spec, present(**records)))

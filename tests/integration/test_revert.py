@@ -8,7 +8,7 @@ import pytest
 from support.model_server import Model
 from support.repositories import SUITE, Repository, cases
 
-from sevenlink.flows.diagnosis import search
+from sevenlink.flows.reverting import search
 
 PROMPTED = """
 import pathlib, httpx

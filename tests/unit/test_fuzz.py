@@ -35,7 +35,7 @@ from sevenlink.core.transcript import tool_calls, why_unfit
 from sevenlink.core.values import dumps
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.checks import Checks
-from sevenlink.evaluators.numeric import last_number
+from sevenlink.evaluators.number_parser import last_number
 from sevenlink.evaluators.splitting import tokens
 from sevenlink.flows import old_system
 from sevenlink.importers.score_cells import ScoreColumn, score

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from sevenlink.evaluators.numeric import NumericMatch, last_number
+from sevenlink.evaluators.number_parser import last_number
+from sevenlink.evaluators.numeric import NumericMatch
 from sevenlink.evaluators.splitting import tokens
 from sevenlink.evaluators.text import ExactMatch, TokenF1
 

@@ -6,8 +6,9 @@ from scipy.special import betaincinv
 
 from sevenlink import stats
 from sevenlink.stats.gaffke import lower_bound
-from sevenlink.stats.judges import Sample, Verdicts, carried, corrected_difference, own_labels
+from sevenlink.stats.judges import Verdicts, carried, corrected_difference
 from sevenlink.stats.melding import Tally
+from sevenlink.stats.strata import Sample, own_labels
 
 ALPHA = 0.025
 

@@ -21,6 +21,7 @@ from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.spec import Criterion
 from sevenlink.stats import judges
+from sevenlink.stats.strata import LABELS_ALONE, OWN_LABELS, Sample, own_labels
 
 ALL_LABELLED = "People labelled every distinct output, so this rests on their labels alone."
 
@@ -28,8 +29,8 @@ ALL_LABELLED = "People labelled every distinct output, so this rests on their la
 class Method(StrEnum):
     """The ways to compute a rule's interval from a judge's scores. `ASSUMPTIONS` says what each rests on."""
 
-    OWN_LABELS = judges.OWN_LABELS
-    LABELS_ALONE = judges.LABELS_ALONE
+    OWN_LABELS = OWN_LABELS
+    LABELS_ALONE = LABELS_ALONE
     CARRIED = judges.CARRIED
     DIFFERENCE = judges.CORRECTED_DIFFERENCE
     FIRST_VERSION = "judge_adjusted@1"
@@ -296,7 +297,7 @@ class Judging:
         if method == Method.CARRIED:
             found = validation.carried(metric, source.take(source.eligible), alpha)
         else:
-            found = judges.own_labels(self._sample(method, metric, cases, source), alpha, method.value)
+            found = own_labels(self._sample(method, metric, cases, source), alpha, method.value)
         if not self.is_rate(metric):
             low, high = source.bounds[0] or 0.0, source.bounds[1] or 0.0
             ends = {name: value for name, value in asdict(found).items() if isinstance(value, float)}
@@ -321,8 +322,8 @@ class Judging:
         hits = validation.agreement(judges.FOR_EACH_HIT_RATE * alpha, validation.cap_for(metric, sides[0]))
         return stats.Interval(judged["estimate"], judged["lower"], judged["upper"], ""), hits.hit_pass, hits.hit_fail
 
-    def _sample(self, method: Method, metric: Metric, cases: Any, source: Series) -> judges.Sample:
-        """Return the eligible outputs of `cases` and people's labels of them, as a sample for `judges.own_labels`.
+    def _sample(self, method: Method, metric: Metric, cases: Any, source: Series) -> Sample:
+        """Return the eligible outputs of `cases` and people's labels of them, as a sample for `own_labels`.
 
         The outputs are divided into strata by the judge's verdict: passed or not, or for a pairwise judge won, tied or
         lost. Under LABELS_ALONE the verdicts are ignored, so these form a single stratum.
@@ -348,7 +349,7 @@ class Judging:
         groups = np.repeat(np.arange(len(labels)) if source.groups is None else source.groups, labels.shape[1])
         most = cap(metric, source)
         columns = (strata.ravel(), drawn.ravel(), labels.ravel(), groups, own.copies.ravel())
-        return judges.Sample(*columns, most and most * labels.shape[1])
+        return Sample(*columns, most and most * labels.shape[1])
 
 
 class JudgingInRounds(Judging):

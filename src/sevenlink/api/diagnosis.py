@@ -63,7 +63,8 @@ def diagnose_under(
     the run has several. `direct` runs without Prefect.
     """
     from sevenlink.api.running import is_direct
-    from sevenlink.flows.diagnosis import intervene, revert
+    from sevenlink.flows.diagnosis import intervene
+    from sevenlink.flows.reverting import revert
     from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis, prepare_revert
 
     opened = Store(store)

@@ -11,7 +11,7 @@ from sevenlink.api.stored_runs import open_run
 from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.trust import trusting
-from sevenlink.labels import desk, exchange, outputs, status, validating
+from sevenlink.labels import desk, exchange, sampling, status, validating
 from sevenlink.labels.desk import Desk, Said
 from sevenlink.labels.outputs import Judged
 from sevenlink.store.objects import Store
@@ -88,7 +88,7 @@ def draw_sample(
     """
     _check_draw(size, overlap)
     judged = open_judged(reference, criterion, **access)
-    sample = outputs.draw(judged, size, seed)
+    sample = sampling.draw(judged, size, seed)
     drawn = {"sample": sample.save(judged, overlap), "drawn": len(sample.to_label)}
     return judged.describe() | drawn | sample.describe(size)
 

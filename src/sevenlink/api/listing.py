@@ -118,7 +118,7 @@ def _deployed(store: Store, warnings: list[str]) -> "list[Deployed]":
     try:
         if not (may_be_configured() and configured_api()):
             return []
-        from sevenlink.flows.deployments import deployed_suites
+        from sevenlink.flows.deployment_status import deployed_suites
 
         return deployed_suites(store)
     except ConfigError as error:

@@ -26,7 +26,8 @@ from sevenlink.importers.results import Results
 from sevenlink.records.spec import Spec
 from sevenlink.runs.attempt import attempt_noted, sweep_refusal_noted
 from sevenlink.runs.baseline_scores import score_records
-from sevenlink.runs.existing_scores import imported_nodes, is_file
+from sevenlink.runs.existing_scores import is_file
+from sevenlink.runs.imported_records import imported_nodes
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import as_suite
 from sevenlink.suite.models import Suite

@@ -17,8 +17,9 @@ from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import PASSED, Evaluator, each_of, failed, is_blank, quoted, type_names
 from sevenlink.evaluators.numeric import NumericMatch
 from sevenlink.evaluators.reading import ABSENT, uncalled
-from sevenlink.evaluators.regex import Regex, Searching
+from sevenlink.evaluators.regex import Regex
 from sevenlink.evaluators.schema import JsonSchema
+from sevenlink.evaluators.searching import Searching
 from sevenlink.evaluators.text import Contains, ExactMatch, TokenF1
 from sevenlink.records.metrics import Weighting
 from sevenlink.usercode.project import Project

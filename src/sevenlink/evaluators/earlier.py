@@ -18,7 +18,7 @@ from sevenlink.calls.stage import Answer, Stage
 from sevenlink.core.display import clip
 from sevenlink.core.values import as_text, digest, loads
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators import classification, numeric, regex, schema, tools
+from sevenlink.evaluators import classification, number_parser, numeric, regex, schema, tools
 from sevenlink.evaluators.base import PASSED, Evaluator, failed, is_blank, quoted, type_names
 from sevenlink.evaluators.regex import Pattern
 from sevenlink.evaluators.text import Contains
@@ -298,7 +298,7 @@ class RegexVersion2(regex.Regex):
 class NumericMatchVersion2(numeric.NumericMatch):
     version: ClassVar[int] = 2
 
-    def _answered(self, output: Any) -> numeric.Number | None:
+    def _answered(self, output: Any) -> number_parser.Number | None:
         return self._number(output)
 
 

@@ -23,7 +23,7 @@ from sevenlink.evaluators.base import (
     quoted,
     values_as_text,
 )
-from sevenlink.evaluators.regex import Reading, Searching, is_pattern, is_typeset_within, literal_pattern
+from sevenlink.evaluators.searching import Reading, Searching, is_pattern, is_typeset_within, literal_pattern
 from sevenlink.evaluators.splitting import squad_tokens, tokens, words
 
 _SEPARATOR = lazy_pattern(r"[;\n]|(?<!<)\|(?!>)|,(?!\d{3})")  # but not the bars of a token such as <|end|>

@@ -14,7 +14,8 @@ from sevenlink.core.display import clip, count
 from sevenlink.core.values import storable
 from sevenlink.errors import ConfigError
 from sevenlink.labels import sheet
-from sevenlink.labels.outputs import PARTS, Judged, Output, draw
+from sevenlink.labels.outputs import PARTS, Judged, Output
+from sevenlink.labels.sampling import draw
 from sevenlink.labels.sheet import Grades
 from sevenlink.store.validations import said
 

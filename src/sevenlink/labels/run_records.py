@@ -20,8 +20,10 @@ from sevenlink.errors import SevenlinkError
 from sevenlink.evaluators.judge import ORDERS
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.trust import open_bundle
-from sevenlink.labels.asking import lapsed_record, with_recorded_verdicts
-from sevenlink.labels.outputs import Judged, Output, declared_judge, members_of, outputs_of, population_of
+from sevenlink.labels.asking import with_recorded_verdicts
+from sevenlink.labels.lapses import lapsed_record
+from sevenlink.labels.outputs import Judged, Output, declared_judge, outputs_of
+from sevenlink.labels.sampling import members_of, population_of
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.store import register

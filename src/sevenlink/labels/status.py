@@ -11,7 +11,8 @@ import pyarrow as pa
 from sevenlink import stats
 from sevenlink.analysis.scores import cluster_codes
 from sevenlink.core.values import loads
-from sevenlink.labels.outputs import Judged, Output, members_of, population_of
+from sevenlink.labels.outputs import Judged, Output
+from sevenlink.labels.sampling import members_of, population_of
 from sevenlink.labels.sheet import as_written
 from sevenlink.store.labels import Answers, Label
 

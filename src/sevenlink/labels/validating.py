@@ -18,8 +18,9 @@ from sevenlink.errors import ConfigError, SevenlinkError
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.judge import WithRubric
 from sevenlink.labels.asking import judge_labels, with_recorded_verdicts
-from sevenlink.labels.outputs import Judged, members_of
+from sevenlink.labels.outputs import Judged
 from sevenlink.labels.run_records import orders_record
+from sevenlink.labels.sampling import members_of
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.store.judge_history import checks_of, save_shown, shown_under_other_rubrics

@@ -19,8 +19,8 @@ from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import ABSENT, dumps, id_of_input, loads, lookup, seconds
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Comparing, Evaluator, is_blank
-from sevenlink.evaluators.regex import Searching
 from sevenlink.evaluators.retrieval import Retrieval
+from sevenlink.evaluators.searching import Searching
 from sevenlink.readers.files import fetch, too_deep
 from sevenlink.readers.repeats import Repeats
 from sevenlink.readers.tables import BY_ORDER, READING_SETTINGS, as_id, read_table

@@ -1,9 +1,8 @@
-"""Parses a bundle for the checks, compares its values with the expected ones, and collects the checks' notes."""
+"""Parses a bundle for the checks, and collects their notes."""
 
-import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from types import GenericAlias
@@ -14,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from sevenlink import __version__
 from sevenlink.calls.stage import Stage
 from sevenlink.core.display import clip
-from sevenlink.core.values import ABSENT
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
@@ -27,9 +25,7 @@ from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
 from sevenlink.store.bag import STATEMENT
 from sevenlink.usercode.project import Project
-
-# The tolerances allow for other builds of NumPy and SciPy, and are far below the digits that any view shows.
-_RELATIVE, _ABSOLUTE = 1e-7, 1e-9
+from sevenlink.verify.differences import difference
 
 SUMMARY, SPEC, POLICY, SUITE, TREND = (f"data/{name}.json" for name in ("summary", "spec", "policy", "suite", "trend"))
 REPORT = "data/report.html"
@@ -39,42 +35,6 @@ ROW_NOUNS = {"infer": "metric", "compare": "comparison", "diagnose": "factor", "
 _BUILD_CPU_S = 30
 _OTHER_WORDING = "the wording of reasons and advice (by another release)"
 _Suite = TypeVar("_Suite", bound=BaseModel)
-
-
-def _shown(value: Any) -> str:
-    return "absent" if value is ABSENT else "null" if value is None else clip(repr(value), 80)
-
-
-def _same(found: Any, wanted: Any) -> bool:
-    if isinstance(found, float) and isinstance(wanted, float):
-        return math.isclose(found, wanted, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE)
-    return bool(found == wanted)
-
-
-def _differences(found: Any, wanted: Any, place: str) -> Iterator[tuple[str, str, str]]:
-    if isinstance(found, dict) and isinstance(wanted, dict):
-        for key in {**wanted, **found}:
-            yield from _differences(found.get(key, ABSENT), wanted.get(key, ABSENT), f"{place}.{key}")
-    elif isinstance(found, list | tuple) and isinstance(wanted, list | tuple):
-        for i, pair in enumerate(zip(found, wanted)):
-            yield from _differences(pair[0], pair[1], f"{place}[{i}]")
-        if len(found) != len(wanted):
-            yield f"{place.lstrip('.') or 'the list'}'s length", str(len(found)), str(len(wanted))
-    elif not _same(found, wanted):
-        yield clip(place.lstrip("."), 120), _shown(found), _shown(wanted)
-
-
-def difference(found: Any, wanted: Any, source: str, place: str = "") -> str | None:
-    """Describe the first difference between `found` and `wanted`, or return None if they agree.
-
-    Dicts and lists are compared item by item, and floats with a small tolerance. In the message, `place` names the
-    value, and `source` says where `wanted` comes from, as in "recomputing gives".
-    """
-    if found == wanted:
-        return None
-    for inner, one, other in _differences(found, wanted, ""):
-        return f"{': '.join(filter(None, [place, inner])) or 'it'} is {one}, but {source} {other}"
-    return None
 
 
 class _Named(BaseModel):

@@ -16,9 +16,9 @@ from sevenlink.report.html.page import page
 from sevenlink.store.bag import STATEMENT
 from sevenlink.tasks import intervention
 from sevenlink.verify import consistency
-from sevenlink.verify.consistency import check_interim_analyses, check_rounds
 from sevenlink.verify.contents import REPORT, ROW_NOUNS, SPEC, Contents, path_of
 from sevenlink.verify.rescore import check_scores
+from sevenlink.verify.stopping import check_interim_analyses, check_rounds
 from sevenlink.vocabulary import Status
 
 PureLink = Link[..., Any]

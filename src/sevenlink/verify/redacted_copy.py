@@ -19,9 +19,9 @@ from sevenlink.records.spec import Spec
 from sevenlink.records.without_content import RECORD_FIELDS, stored_summary
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
-from sevenlink.verify.consistency import check_interim_analyses, check_rounds
 from sevenlink.verify.contents import ROW_NOUNS, SUMMARY, Contents, path_of
 from sevenlink.verify.rescore import check_measure
+from sevenlink.verify.stopping import check_interim_analyses, check_rounds
 from sevenlink.vocabulary import exit_code
 
 _DOCUMENTS = "the suite with its prompts, the report, and the messages and warnings of the run"

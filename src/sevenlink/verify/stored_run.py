@@ -21,7 +21,7 @@ from sevenlink.evidence.verification import RUN_OUTCOME, Verification
 from sevenlink.store import register
 from sevenlink.store.objects import Store, slug
 from sevenlink.summary import Summary
-from sevenlink.verify.contents import difference
+from sevenlink.verify.differences import difference
 from sevenlink.verify.sandbox import Sandbox
 from sevenlink.vocabulary import Status
 

@@ -9,7 +9,7 @@ from sevenlink import api
 from sevenlink.core import limits
 from sevenlink.errors import ConfigError, RunIncomplete
 from sevenlink.report import words
-from sevenlink.report.html import findings
+from sevenlink.report.html import case_groups, findings
 from sevenlink.report.html.case_index import Filter
 from sevenlink.report.html.markup import Child, advice, el, name, sentence, short
 from sevenlink.report.html.plots import badge
@@ -94,7 +94,7 @@ def _changes(visit: Visit, theirs: Summary) -> Child:
     except RunIncomplete as error:
         return notice(error.message)
     tiles = (
-        findings.tile(change, number, urls.cases(visit.run_id, Filter(change=change), against=theirs.run_id))
+        case_groups.tile(change, number, urls.cases(visit.run_id, Filter(change=change), against=theirs.run_id))
         for change, number in counts.items()
     )
     ours = visit.run.summary

@@ -1,7 +1,6 @@
 """The viewer's overview of one run, as a page or as a file to save."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from starlette.datastructures import QueryParams
 from starlette.responses import Response
@@ -9,15 +8,12 @@ from starlette.responses import Response
 from sevenlink import api
 from sevenlink.report import words
 from sevenlink.report.html import page
+from sevenlink.report.html.case_groups import counts_html, factors_html
 from sevenlink.report.html.case_view import Links
-from sevenlink.report.html.findings import counts_html, factors_html
 from sevenlink.report.html.markup import el
 from sevenlink.viewer import urls
 from sevenlink.viewer.layout import Page, decided_later, notice, run_link, run_page, section
 from sevenlink.viewer.visit import Visit
-
-if TYPE_CHECKING:
-    pass
 
 
 def overview(visit: Visit) -> Page:

@@ -10,7 +10,8 @@ from sevenlink.core.values import timespan
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.report import words
 from sevenlink.report.html.markup import Child, el, name, sentence, short
-from sevenlink.report.html.plots import badge, trend_html
+from sevenlink.report.html.plots import badge
+from sevenlink.report.html.trends import trend_html
 from sevenlink.summary import Summary
 from sevenlink.viewer import urls
 from sevenlink.viewer.layout import (

@@ -15,8 +15,9 @@ from sevenlink.core.display import count
 from sevenlink.core.values import digest
 from sevenlink.records.record import Records
 from sevenlink.report import words
-from sevenlink.report.html.case_index import CHANGES, OUTCOMES, QUOTES, CaseIndex, Filter
+from sevenlink.report.html.case_index import CHANGES, OUTCOMES, CaseIndex, Filter
 from sevenlink.report.html.case_reading import Case, read_cases
+from sevenlink.report.html.case_search import QUOTES
 from sevenlink.report.html.case_values import glimpse_html
 from sevenlink.report.html.case_view import case_html
 from sevenlink.report.html.judges import disagreements

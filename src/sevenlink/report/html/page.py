@@ -16,10 +16,11 @@ from sevenlink.records.record import Records
 from sevenlink.records.spec import Spec
 from sevenlink.report import words
 from sevenlink.report.html import findings
+from sevenlink.report.html.case_groups import case_changes, counts_html, factors_html, patterns_html
 from sevenlink.report.html.case_index import CaseIndex
 from sevenlink.report.html.case_view import Links
 from sevenlink.report.html.cases import Cases
-from sevenlink.report.html.findings import case_changes, counts_html, factors_html, patterns_html
+from sevenlink.report.html.classifier_plots import confusion_html, reliability_html
 from sevenlink.report.html.judges import judge_details
 from sevenlink.report.html.markup import (
     KB,
@@ -34,7 +35,8 @@ from sevenlink.report.html.markup import (
     sentence,
     short,
 )
-from sevenlink.report.html.plots import badge, confusion_html, icon, reliability_html, trend_html
+from sevenlink.report.html.plots import badge, icon
+from sevenlink.report.html.trends import trend_html
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import LINKS, Status
 
