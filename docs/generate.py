@@ -10,7 +10,7 @@ from typing import Any
 from sevenlink.calls.pool import Retry
 from sevenlink.calls.providers import Endpoint
 from sevenlink.cli import parser
-from sevenlink.cli.command import RUN_HELP
+from sevenlink.cli.flags import RUN_HELP
 from sevenlink.core.model import DependsOn, Inputs, Model, Price
 from sevenlink.evaluators import BUILT_IN
 from sevenlink.evaluators.base import Evaluator, type_names

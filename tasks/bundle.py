@@ -10,9 +10,10 @@ from sevenlink.core.display import clip
 from sevenlink.core.values import timestamp
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import Settings, link
-from sevenlink.engine.outcome import changes_of, model_change, summarise
+from sevenlink.engine.outcome import summarise
 from sevenlink.engine.provenance import checkout, requester, with_files_read
 from sevenlink.engine.state import RunState
+from sevenlink.engine.system_changes import changes_of, model_change
 from sevenlink.evidence.bundle import document_digests, predicate, write_bundle
 from sevenlink.evidence.chain import earlier_runs
 from sevenlink.evidence.findings import attempt

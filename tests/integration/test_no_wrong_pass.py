@@ -56,7 +56,7 @@ def test_a_slice_called_run_keeps_its_name(project):
     ],
 )
 def test_a_pattern_that_backtracks_leaves_its_case_missing(project, monkeypatch, evaluator):
-    monkeypatch.setattr("sevenlink.calls.pool.CPU_S", 0.3)
+    monkeypatch.setattr("sevenlink.calls.watchdog.CPU_S", 0.3)
     texts = ["fine", "The quick brown fox jumps over the lazy dog and keeps running on!"]
     rows = [{"input": text if evaluator["type"] == "regex" else {"text": text}} for text in texts]
     run = project.suite(rows, evaluators=[evaluator | {"criterion": "ok"}]).run()

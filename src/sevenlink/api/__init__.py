@@ -12,10 +12,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _FUNCTIONS = {
-    "deciding": ["baseline_log", "compare", "import_results", "set_baseline", "signoff"],
+    "approvals": ["baseline_log", "set_baseline", "signoff"],
+    "deciding": ["compare", "import_results"],
     "deployments": ["deploy", "serve", "trigger"],
     "diagnosis": ["diagnose", "diagnose_under"],
-    "evidence": ["audit", "erase", "expire", "keygen", "prune", "verify"],
+    "evidence": ["audit", "keygen", "verify"],
     "exports": ["export", "export_cases", "export_runs", "html_report"],
     "releases": ["gate", "release"],
     "labels": [
@@ -32,6 +33,7 @@ _FUNCTIONS = {
     ],
     "listing": ["find_run", "list_runs", "status", "suite_history"],
     "rankings": ["rank", "rank_complete", "sweep"],
+    "retention": ["erase", "expire", "prune"],
     "running": ["plan", "run", "run_suite", "try_cases"],
     "stored_runs": [
         "bundle_contents",
@@ -50,10 +52,11 @@ _FUNCTIONS = {
 }
 
 if TYPE_CHECKING:
-    from sevenlink.api.deciding import baseline_log, compare, import_results, set_baseline, signoff
+    from sevenlink.api.approvals import baseline_log, set_baseline, signoff
+    from sevenlink.api.deciding import compare, import_results
     from sevenlink.api.deployments import deploy, serve, trigger
     from sevenlink.api.diagnosis import diagnose, diagnose_under
-    from sevenlink.api.evidence import audit, erase, expire, keygen, prune, verify
+    from sevenlink.api.evidence import audit, keygen, verify
     from sevenlink.api.exports import export, export_cases, export_runs, html_report
     from sevenlink.api.labels import (
         check_signing,
@@ -70,6 +73,7 @@ if TYPE_CHECKING:
     from sevenlink.api.listing import find_run, list_runs, status, suite_history
     from sevenlink.api.rankings import rank, rank_complete, sweep
     from sevenlink.api.releases import gate, release
+    from sevenlink.api.retention import erase, expire, prune
     from sevenlink.api.running import plan, run, run_suite, try_cases
     from sevenlink.api.stored_runs import (
         bundle_contents,

@@ -16,8 +16,9 @@ from importlib.util import LazyLoader, find_spec, module_from_spec
 from typing import NoReturn, TextIO
 
 from sevenlink import __version__
-from sevenlink.cli.command import PRINTED, Commands, Outcome, Parser, add_suite_flags, resolve_references
+from sevenlink.cli.command import PRINTED, Commands, Outcome, Parser
 from sevenlink.cli.commands import BY_JOB
+from sevenlink.cli.flags import add_suite_flags, resolve_references
 from sevenlink.cli.result_files import claim_files, fail_files
 from sevenlink.core import content
 from sevenlink.core.display import CI_COMMAND, printable

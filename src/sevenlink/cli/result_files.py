@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.cli.command import Arguments, Outcome, Parser, add_trust
+from sevenlink.cli.command import Arguments, Outcome, Parser
+from sevenlink.cli.flags import add_trust
 from sevenlink.core.limits import MB
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.usercode.places import result_files

@@ -179,6 +179,3 @@ class Judged:
 
     def describe(self) -> dict[str, Any]:
         return {"run_id": self.run_id, "suite": self.suite, "criterion": self.criterion.name}
-
-
-# Random samples of a run's outputs: drawing a sample, and deciding which samples represent a run.

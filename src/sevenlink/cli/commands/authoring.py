@@ -6,16 +6,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from sevenlink import api
-from sevenlink.cli.command import (
-    RUN_HELP,
-    SUITE_HELP,
-    Arguments,
-    Commands,
-    Outcome,
-    add_system_flags,
-    add_variant,
-    system_flags,
-)
+from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome
+from sevenlink.cli.flags import RUN_HELP, add_system_flags, add_variant, system_flags
 from sevenlink.cli.result_files import add_no_content
 from sevenlink.core.display import count
 from sevenlink.errors import ConfigError, nearest

@@ -3,12 +3,9 @@
 from argparse import BooleanOptionalAction
 
 from sevenlink import api
-from sevenlink.cli.command import (
+from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome, tell
+from sevenlink.cli.flags import (
     RUN_HELP,
-    SUITE_HELP,
-    Arguments,
-    Commands,
-    Outcome,
     add_dask,
     add_keys,
     add_reading,
@@ -19,7 +16,6 @@ from sevenlink.cli.command import (
     reading,
     settings,
     system_flags,
-    tell,
 )
 from sevenlink.cli.result_files import add_no_content, add_outputs, outcome, write_files
 from sevenlink.vocabulary import EXIT_NO_EVIDENCE

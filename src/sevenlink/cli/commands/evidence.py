@@ -4,7 +4,8 @@ from argparse import ArgumentParser
 from typing import Any
 
 from sevenlink import api
-from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome, add_keys, add_settings, settings
+from sevenlink.cli.command import Arguments, Commands, Outcome
+from sevenlink.cli.flags import RUN_HELP, add_keys, add_settings, settings
 from sevenlink.errors import ConfigError
 
 

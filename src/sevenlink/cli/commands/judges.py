@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from sevenlink import api
-from sevenlink.cli.command import RUN_HELP, Arguments, Commands, Outcome, add_table_flags, add_trust, table_flags
+from sevenlink.cli.command import Arguments, Commands, Outcome
+from sevenlink.cli.flags import RUN_HELP, add_table_flags, add_trust, table_flags
 
 
 def add_signing(command: ArgumentParser) -> None:

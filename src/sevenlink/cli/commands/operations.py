@@ -5,17 +5,8 @@ from argparse import ArgumentParser
 from typing import Any
 
 from sevenlink import api
-from sevenlink.cli.command import (
-    SUITE_HELP,
-    Arguments,
-    Commands,
-    Outcome,
-    add_dask,
-    add_system_flags,
-    add_trust,
-    system_flags,
-    tell,
-)
+from sevenlink.cli.command import SUITE_HELP, Arguments, Commands, Outcome, tell
+from sevenlink.cli.flags import add_dask, add_system_flags, add_trust, system_flags
 from sevenlink.cli.result_files import add_files, outcome
 from sevenlink.core.display import count, printable
 from sevenlink.errors import ConfigError

@@ -1,8 +1,9 @@
 """The commands that show and explain stored results."""
 
 from sevenlink import api
-from sevenlink.cli.command import PRINTED, RUN_HELP, Arguments, Commands, Outcome
+from sevenlink.cli.command import PRINTED, Arguments, Commands, Outcome
 from sevenlink.cli.commands.judges import add_signing
+from sevenlink.cli.flags import RUN_HELP
 from sevenlink.cli.result_files import Destination, add_no_content
 from sevenlink.core.display import count
 from sevenlink.errors import ConfigError

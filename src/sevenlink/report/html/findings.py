@@ -303,6 +303,3 @@ def _judge(measures: list[JudgeMeasure]) -> Html:
         el("table.intervals", el("tbody", rows)),
         el("p.quiet", labels, words.chosen_labels(first)),
     )
-
-
-# Counts of cases and factors, which the viewer shows too.
