@@ -16,6 +16,8 @@ from support.histories import (
 from support.projects import ROOT, cases
 
 from sevenlink.errors import EvidenceError
+from sevenlink.evidence import redacted_copy
+from sevenlink.evidence.aliases import Aliases
 from sevenlink.evidence.trust import trusting
 from sevenlink.records.spec import Criterion
 from sevenlink.retention.search import Text
@@ -79,25 +81,45 @@ def test_erasing_reaches_what_a_later_try_copied_of_her_case(project):
     assert "hershers" not in project.stored_text()
 
 
-@pytest.mark.parametrize(("case", "left"), [("c0", {"expired": 2}), ("c1", {"withheld": 2})])
-def test_a_slice_value_that_few_cases_share_goes_with_its_case(project, case, left):
-    rows = [each | {"metadata": {"who": NAME if each["id"] == "c0" else "other"}} for each in cases(30)]
-    project.suite(rows, slices=["metadata.who"]).run()
-    project.cli(*EXPIRE, "--content")
-    project.run()
-    assert project.cli("erase", "--case", case, "--yes").code == 0
-    assert ("zoe@" in project.stored_text(), counts(project)) == (case == "c1", (0, left))
+@pytest.fixture
+def naming(project):
+    """A suite that names the person in two kinds of `where`, and has her as a slice, alone and with a class."""
+    said = [{"id": f"c{at}", "input": f"kind {at % 2}", "expected": f"kind {at % 2}"} for at in range(30)]
+    rows = [each | {"metadata": {"who": NAME if each["id"] == "c0" else "other"}} for each in said]
+    hers = {"metadata.who": [NAME, "other"]}
+    evaluators = [{"type": "classification", "criterion": "ok", "where": hers}]
+    rules = [
+        {"id": "alone", "metric": "ok", "min": 0.5, "where": {"metadata.who": NAME}},
+        {"id": "each", "metric": "ok", "min": 0.5, "each": "metadata.who", "where": hers},
+        {"id": "class", "metric": "ok.recall", "min": 0.5, "each": "metadata.who", "class": rows[0]["expected"]},
+    ]
+    dataset = {"path": "cases.jsonl", "repeats": "independent"}
+    return project.suite(rows, dataset=dataset, evaluators=evaluators, gate={"rules": rules})
 
 
-@pytest.mark.parametrize(("case", "left"), [("c0", {"expired": 2}), ("c1", {"withheld": 2})])
-def test_a_value_that_a_where_names_goes_with_its_case(project, case, left):
-    rows = [each | {"metadata": {"who": NAME if each["id"] == "c0" else "other"}} for each in cases(30)]
-    rule = {"id": "hers", "metric": "ok", "max_failures": 0, "where": {"metadata.who": [NAME, "other"]}}
-    project.suite(rows, gate={"rules": [rule]}).run()
-    project.cli(*EXPIRE, "--content")
-    project.run()
-    assert project.cli("erase", "--case", case, "--yes").code == 0
-    assert ("zoe@" in project.stored_text(), counts(project)) == (case == "c1", (0, left))
+@pytest.mark.parametrize("command", [(*EXPIRE, "--content"), ("erase", "--case", "c0", "--yes")])
+def test_where_values_and_rare_slice_values_go_with_the_content(naming, command):
+    naming.run()
+    naming.cli("run", "suite.yaml", "--direct", "--baseline", "latest")
+    assert naming.cli("signoff", "latest", "--by", "me", "--reason", "fine").code == 0
+    assert counts(naming) == (0, {"verified": 2})
+    naming.suite(evaluators=[{"type": "exact_match", "criterion": "ok"}], gate={})
+    naming.run()
+    assert naming.cli(*command).code == 0
+    stored = naming.stored_text()
+    assert ("zoe@" in stored, "metadata.who=other" in stored) == (False, True)
+    assert counts(naming) == (0, {"withheld": 3})
+
+
+@pytest.mark.parametrize(("case", "left"), [("c0", {"expired": 1, "withheld": 1}), ("c1", {"withheld": 2})])
+def test_a_copy_without_aliases_is_reported_and_goes_with_its_case(naming, monkeypatch, case, left):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(redacted_copy, "Aliases", lambda spec, _: Aliases(spec, None))
+        naming.run()
+    assert "shows values of metadata.who" in " ".join(naming.cli(*EXPIRE, "--content", "--json").data["notes"])
+    naming.run()
+    assert naming.cli("erase", "--case", case, "--yes").code == 0
+    assert ("zoe@" in naming.stored_text(), counts(naming)) == (case == "c1", (0, left))
 
 
 def test_an_id_that_is_written_differently_is_refused_and_named(project):

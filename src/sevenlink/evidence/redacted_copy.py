@@ -6,7 +6,7 @@ and can be exported as a bundle of its own.
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from io import BytesIO
 from itertools import chain
@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from sevenlink import __version__
-from sevenlink.analysis.facts import case_attributes
 from sevenlink.errors import ConfigError
+from sevenlink.evidence.aliases import Aliases
 from sevenlink.evidence.bundle import REDACTED_TYPE, Bundle, document_digests, tag_files, wording
 from sevenlink.evidence.signing import (
     Keys,
@@ -30,7 +30,7 @@ from sevenlink.evidence.signing import (
 from sevenlink.records.record import CaseAttribute, Record, Records
 from sevenlink.records.schemas import DECLARED, SCHEMAS
 from sevenlink.records.spec import Spec
-from sevenlink.records.without_content import OPEN_FIELDS, stored_summary
+from sevenlink.records.without_content import OPEN_FIELDS, RECORD_FIELDS, stored_summary
 from sevenlink.store.bag import ENVELOPE, MANIFEST, STATEMENT, TAG_MANIFEST
 from sevenlink.store.nodes import Node
 from sevenlink.store.objects import Store
@@ -43,6 +43,7 @@ PREFIX = "data/twin."
 REDACTED_STATEMENT, REDACTED_ENVELOPE, REDACTED_SUMMARY = (
     PREFIX + name for name in (STATEMENT, ENVELOPE, "summary.json")
 )
+REDACTED_SPEC = f"{PREFIX}spec.json"  # only in a copy with aliases
 SHARED_DOCUMENTS = ("policy", "spec")
 CACHED_FROM = 10_000  # cases
 
@@ -50,23 +51,29 @@ _CACHED = "twin_"  # the prefix of the cached tables' names
 _OPEN_PREDICATE = ("system", "packages", "git", "preceding", "findings")
 
 
-def redacted_tables(records: Records, facts: Iterable[CaseAttribute], salt: str) -> Iterator[tuple[str, Iterator[Any]]]:
+def tables_of(summary: dict[str, Any], aliases: Aliases, records: Records, salt: str) -> Iterator[tuple[str, Any]]:
     """Yield the name and the redacted table of each record that holds content, such as inputs or outputs.
 
     A redacted table has the same rows as its record. Content becomes null. Each id becomes `salt` plus a serial number.
-    The table gains a column for each case attribute in `facts` that applies to the record.
+    The table gains a column for each of the run's case attributes that applies to the record.
 
     Each table is an iterator of parts, to save memory. Only ids and attributes are held for all rows at once. A record
-    without content is skipped, because the redacted copy uses the bundle's own file.
+    without content or aliases is skipped, because the redacted copy uses the bundle's own file.
     """
-    by_column, stand_ins = {fact.column: fact for fact in facts}, _StandIns(salt)
+    attributes, stand_ins = _attributes(summary, aliases), _StandIns(salt)
     for name in SCHEMAS:
-        if (record := records.get(name)) is None or not DECLARED[name].is_content:
+        has_aliases = bool(aliases) and name in RECORD_FIELDS.values() and "slice" in DECLARED[name].open
+        if (record := records.get(name)) is None or not (DECLARED[name].is_content or has_aliases):
             continue
         whole = {column: stand_ins.of(record.table(column)[column]) for column in DECLARED[name].ids}
-        for fact in (each for each in by_column.values() if name in each.records):
-            values = pa.chunked_array([fact.of(record)])
-            whole[fact.column] = stand_ins.of(values) if fact.is_id else values
+        for column, fact in attributes.items():
+            if name in fact.records:
+                values = pa.chunked_array([aliases.in_attribute(fact, fact.of(record))])
+                whole[column] = stand_ins.of(values) if fact.is_id else values
+        if has_aliases:
+            rows = [aliases.in_row(row) for row in record.dicts()]
+            for column in {"slice", "note"}.intersection(DECLARED[name].open):
+                whole[column] = pa.array([row[column] for row in rows], pa.string())
         yield name, _parts(name, record, whole)
 
 
@@ -118,12 +125,18 @@ def is_decided(summary: dict[str, Any]) -> bool:
     return bool(summary["status"] == Status.COMPLETE and summary["kind"] != "diagnosis")
 
 
-def _attributes(summary: dict[str, Any], spec: Spec) -> Iterable[CaseAttribute]:
-    return case_attributes(spec) if is_decided(summary) else ()
+def _attributes(summary: dict[str, Any], aliases: Aliases) -> dict[str, CaseAttribute]:
+    return aliases.attributes() if is_decided(summary) else {}
 
 
-def tables_of(summary: dict[str, Any], spec: Spec, records: Records, salt: str) -> Iterator[tuple[str, Any]]:
-    return redacted_tables(records, _attributes(summary, spec), salt)
+def aliased_documents(aliases: Aliases) -> dict[str, Any]:
+    """Return the redacted copy's own policy and spec by name, or `{}` if it needs no alias and shares the bundle's."""
+    if not aliases:
+        return {}
+    return {
+        "policy": aliases.spec.policy.settings(),
+        "spec": aliases.spec.model_dump(mode="json", exclude_defaults=True),
+    }
 
 
 def redacted_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
@@ -153,11 +166,13 @@ def redacted_documents(
     They are the redacted tables, the redacted summary, their statement and, with `sign_key`, its signature.
     `documents`, `records` and `predicate` are those of the full bundle.
     """
-    tables = _tables(store, documents["summary"], spec, records)
+    aliases = Aliases(spec, records)
+    tables = _tables(store, documents["summary"], aliases, records)
     files = {f"{name.removeprefix(_CACHED)}.parquet": table.read() for name, table in tables.records.items()}
-    files["summary.json"] = to_json(stored_summary(documents["summary"]))
+    files["summary.json"] = to_json(aliases.in_summary(stored_summary(documents["summary"])))
+    files |= {f"{name}.json": to_json(each) for name, each in aliased_documents(aliases).items()}
     digests = {f"data/{name}.parquet": record.sha256 for name, record in records.items()}
-    digests |= document_digests(files | {name: documents[name] for name in SHARED_DOCUMENTS})
+    digests |= document_digests({name: documents[name] for name in SHARED_DOCUMENTS}) | document_digests(files)
     stated = statement(
         dict(sorted(digests.items())), redacted_predicate(predicate, tables.facts["salt"]), REDACTED_TYPE
     )
@@ -167,21 +182,23 @@ def redacted_documents(
     return {PREFIX.removeprefix("data/") + name: content for name, content in files.items()}
 
 
-def _tables(store: Store, summary: dict[str, Any], spec: Spec, records: Records) -> Node:
+def _tables(store: Store, summary: dict[str, Any], aliases: Aliases, records: Records) -> Node:
     """Return a node whose records are a run's redacted tables.
 
     The node's `facts["salt"]` is the random prefix of the ids in the tables. A run of at least `CACHED_FROM` cases
     loads the node from the cache, or else builds it and caches it. A smaller run always builds it, because the requests
     to the store would take longer than building.
     """
-    code = {"release": __version__, "code": wording()}
-    node = Node("twin", 1, code | {"facts": [each.name for each in _attributes(summary, spec)]}, records)
+    facts = [each.name for each in _attributes(summary, aliases).values()]
+    config = {"release": __version__, "code": wording(), "facts": facts, **aliased_documents(aliases)}
+    node = Node("twin", 2, config, records)
     is_large = len(records.get("cases", ())) >= CACHED_FROM
     if is_large and node.load(store, bool, lambda _: None):
         return node
     salt = os.urandom(4).hex()
     node.made_by, node.facts["salt"] = summary["run_id"], salt
-    node.records = {_CACHED + name: _parquet(parts, salt) for name, parts in tables_of(summary, spec, records, salt)}
+    tables = tables_of(summary, aliases, records, salt)
+    node.records = {_CACHED + name: _parquet(parts, salt) for name, parts in tables}
     if is_large:
         node.save(store)
     return node
@@ -283,6 +300,9 @@ class Withheld(Bundle):
     def is_as_stated(self) -> bool:
         stated = subjects_of(self._json(REDACTED_STATEMENT))
         return all(stated.get(name) == self.digests[path] for name, path in redacted_paths(self).items())
+
+    def spec(self) -> Spec:
+        return self.parsed(REDACTED_SPEC, Spec) if REDACTED_SPEC in self.digests else super().spec()
 
     def summary(self) -> Summary:
         return self.parsed(REDACTED_SUMMARY, Summary).model_copy(update={"bundle": self.folder.url()})

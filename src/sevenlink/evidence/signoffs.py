@@ -72,11 +72,12 @@ def append(store: Store, summary: Summary, bundle_sha256: str, given: dict[str, 
     """Store a sign-off for a run.
 
     `given` says who signs off (`by`) and why (`reason`). The sign-off names the run's bundle by its digest, and lists
-    the decisions that did not pass. It is signed if `sign_key` is given.
+    the decisions that did not pass. It outlives the run's content, so it leaves out their slices, which could name a
+    person. It is signed if `sign_key` is given.
     """
     unmet = [each for each in summary.decisions if each.state != State.PASS]
     facts = {"run_id": summary.run_id, "suite": summary.suite, **given, "at": timestamp(time.time())}
-    about = [each.model_dump(mode="json", include={"rule", "slice", "state", "reason"}) for each in unmet]
+    about = [each.model_dump(mode="json", include={"rule", "state", "reason"}) for each in unmet]
     predicate = facts | {"action_before": summary.action, "unmet": about}
     content = to_json(statement({TAG_MANIFEST: bundle_sha256}, predicate, PREDICATE_TYPE))
     append_statement(store, f"{FOLDER}/{summary.run_id}", content, sign_key)

@@ -7,23 +7,18 @@ are deleted first, so that repeating an interrupted erasure still finds the matc
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sevenlink.core.values import timestamp
-from sevenlink.errors import ConfigError, EvidenceError
+from sevenlink.errors import ConfigError
 from sevenlink.evidence import signoffs
-from sevenlink.evidence.redacted_copy import PREFIX
 from sevenlink.evidence.signing import to_json, write_statement
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Spec
-from sevenlink.records.where import Value, matching
 from sevenlink.retention.expiry import needed_by_baselines
 from sevenlink.retention.removal import (
     LABEL_FOLDERS,
@@ -39,16 +34,13 @@ from sevenlink.retention.removal import (
     report,
     stored_runs,
 )
+from sevenlink.retention.revealing import CASES, UNREADABLE, revealing_copies, still_shown
 from sevenlink.retention.search import Case, Searched, SimilarCase, Sought, search
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import signature_path
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.store.segments import REPLIES
-
-_CASES, _REDACTED_CASES = "data/cases.parquet", f"{PREFIX}cases.parquet"
-_UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError, EvidenceError)  # the search reports such a file
-_CROWD = 5  # a value that this many cases share describes none of them alone
 
 _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
@@ -60,8 +52,8 @@ def refuse_ambiguous(case_id: str, runs: Iterable[StoredRun]) -> None:
     those inputs occurs in every suite that uses the id.
     """
     inputs: dict[str, set[str]] = defaultdict(set)
-    for run in (run for run in runs if _CASES in run.files):
-        with suppress(*_UNREADABLE), run.store.fetch(f"{run.path}/{_CASES}") as file:
+    for run in (run for run in runs if CASES in run.files):
+        with suppress(*UNREADABLE), run.store.fetch(f"{run.path}/{CASES}") as file:
             rows = pq.read_table(file, columns=["input"], filters=[("case_id", "=", case_id)])
             for given in rows["input"].to_pylist():
                 inputs[run.suite].update([] if given in (None, "null") else [given])
@@ -81,85 +73,6 @@ def refuse_near_match(store: Store, case_id: str, paths: Iterable[str]) -> None:
     if similar.ids:
         named = " or ".join(map(repr, sorted(similar.ids)[:5]))
         raise ConfigError("no_such_case", f"nothing was erased, since no case has that id. Did you mean {named}?")
-
-
-def revealing_copies(case_id: str, runs: list[StoredRun]) -> set[str]:
-    """Return the path of a table in each redacted copy that could still identify the case that is being erased.
-
-    A redacted copy has no inputs or outputs, but it keeps each case's slice values and classes, and the values that a
-    `where` names. Such a value is rare if fewer than `_CROWD` cases have it. A copy counts if it keeps a rare value of
-    the erased case.
-
-    If a run's content was removed earlier, the case cannot be found in that run by its id. So a copy also counts if it
-    keeps one of the rare values that the case has in other runs of the suite.
-    """
-    runs = [run for run in runs if _REDACTED_CASES in run.files]
-    return {f"{run.path}/{_REDACTED_CASES}" for run in (*_with_rare_slice(case_id, runs), *_naming(case_id, runs))}
-
-
-def _with_rare_slice(case_id: str, runs: list[StoredRun]) -> Iterator[StoredRun]:
-    """Yield the runs whose redacted copy has a slice value or a class that the case shares with few others."""
-    rare: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by suite: the columns and values
-    for run in sorted(runs, key=lambda run: _CASES not in run.files):
-        with suppress(*_UNREADABLE):
-            values = _readable_values(run)
-            if _CASES in run.files:
-                own = _rare_values(run, case_id, values) if values else set()
-                rare[run.suite] |= own
-            else:
-                own = {
-                    (name, value) for name, value in rare[run.suite] if name in values and _count(values[name], value)
-                }
-            if own:
-                yield run
-
-
-def _naming(case_id: str, runs: list[StoredRun]) -> list[StoredRun]:
-    """Return the runs in which a `where` names a value that the case shares with few others, in a run of that suite."""
-    named = {run.path: _named_values(run) for run in runs}
-    unsettled: dict[str, set[tuple[str, Value]]] = defaultdict(set)  # by suite: the values not found to be rare
-    for run in runs:
-        unsettled[run.suite] |= named[run.path]
-    for run in (run for run in runs if unsettled[run.suite] and _CASES in run.files):
-        with suppress(*_UNREADABLE):
-            cases = Record(run.store.fetch(f"{run.path}/data/{_dataset(run)}"))
-            row = pc.index(cases.table("case_id")["case_id"], case_id).as_py()
-            for path, value in list(unsettled[run.suite]) if row >= 0 else ():
-                has_it = list(matching({path: (value,)}, cases))
-                if has_it[row] and sum(has_it) < _CROWD:
-                    unsettled[run.suite].remove((path, value))
-    return [run for run in runs if named[run.path] - unsettled[run.suite]]
-
-
-def _named_values(run: StoredRun) -> set[tuple[str, Value]]:
-    """Return the paths and values in the `where` filters of a run's rules and evaluators."""
-    with suppress(*_UNREADABLE):
-        spec = Spec.model_validate(run.store.read_json(f"{run.path}/data/spec.json"))
-        filters = [each.where for each in spec.criteria] + [each.where for each in spec.policy.rules]
-        return {(path, value) for where in filters for path, values in where.items() for value in values}
-    return set()
-
-
-def _dataset(run: StoredRun) -> str:
-    """Return the name of the file with all of a run's cases, including those that it did not reach."""
-    return "all_cases.parquet" if f"{PREFIX}all_cases.parquet" in run.files else "cases.parquet"
-
-
-def _readable_values(run: StoredRun) -> dict[str, Any]:
-    with run.store.fetch(f"{run.path}/{PREFIX}{_dataset(run)}") as file:
-        table = pq.read_table(file)
-    return {name: table[name] for name in table.column_names if name.startswith(("fact:slice ", "fact:class "))}
-
-
-def _rare_values(run: StoredRun, case_id: str, values: dict[str, Any]) -> set[tuple[str, str]]:
-    with run.store.fetch(f"{run.path}/data/{_dataset(run)}") as file:
-        row = pc.index(pq.read_table(file, columns=["case_id"])["case_id"], case_id).as_py()
-    own = ((name, column[row].as_py()) for name, column in values.items() if row >= 0)
-    return {(name, value) for name, value in own if value and _count(values[name], value) < _CROWD}
-
-
-def _count(column: Any, value: str) -> int:
-    return len(column.filter(pc.equal(column, value)))
 
 
 class Erasure:
@@ -332,6 +245,9 @@ class Erasure:
             made.notes.append("A sign-off that holds the text is removed too, so its run is no longer released.")
         if self.removals or others:
             made.notes.append("Remove the data from your dataset too, or the next run stores it again.")
+        if isinstance(self.sought, Case):
+            gone = {each.run.id for each in self.removals if each.tombstone.removed == "expired"}
+            made.notes += still_shown(run for run in self.runs if run.files and run.tombstones and run.id not in gone)
         going = self._paths_to_remove()
         made.unresolved = [f"Run {run_id} is still running. Erase again when it has ended." for run_id in self.running]
         made.unresolved += [

@@ -29,6 +29,7 @@ from sevenlink.retention.removal import (
     report,
     stored_runs,
 )
+from sevenlink.retention.revealing import still_shown
 from sevenlink.runs import last_allowed
 from sevenlink.store import register
 from sevenlink.store.objects import Store, slug, stamped
@@ -123,6 +124,7 @@ def expire(
         carry_out_all(removals, order.sign_key)
     made = report(removals, order, is_done=yes)
     made.kept = {run.id: reason for run, reason in zip(runs, plans) if isinstance(reason, str)}
+    made.notes += still_shown(each.run for each in removals if each.tombstone.removed == "withheld")
     removed = {each.run.id for each in removals}
     others = {each.id for each in register.entries(store, None, None) if suite and each.suite != slug(suite)}
     pruned = prune(store, before, dry=not yes, of_runs=removed, sparing=others)

@@ -12,6 +12,7 @@ from sevenlink.analysis.facts import class_name, slice_value
 from sevenlink.analysis.recommendation import action_of
 from sevenlink.core.display import count
 from sevenlink.evidence import redacted_copy
+from sevenlink.evidence.aliases import Aliases, is_alias
 from sevenlink.evidence.signing import subject_list
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import DECLARED
@@ -59,7 +60,8 @@ def check_redacted_copy_alone(contents: Contents) -> None:
 def _slice_values(spec: Spec, cases: Record) -> dict[str, list[str]]:
     """Return the values of the cases that a redacted copy still reveals, as sorted lists by field.
 
-    They are the values of slices, the classes of classifications, and the values that a `where` filter names.
+    They are the values of slices, the classes of classifications, and the values that a `where` filter names,
+    less those that have an alias.
     """
     values = {path: set(slice_value(path).of(cases).unique().to_pylist()) for path in spec.slices}
     for each in spec.classifications:
@@ -67,16 +69,19 @@ def _slice_values(spec: Spec, cases: Record) -> dict[str, list[str]]:
     for where in (*(each.where for each in spec.criteria), *(each.where for each in spec.policy.rules)):
         for path, named in where.items():
             values.setdefault(path, set()).update(map(str, named))
-    return {path: sorted(each) for path, each in values.items()}
+    readable = {path: sorted(value for value in each if not is_alias(value)) for path, each in values.items()}
+    return {path: each for path, each in readable.items() if each}
 
 
 def _claims(name: str, record: Record) -> list[dict[str, Any]]:
     """Return a record's rows without the columns that hold content or wording.
 
-    `name` is the record's name, by which its columns are looked up. Ids are kept.
+    `name` is the record's name, by which its columns are looked up. Ids are kept. The rows are sorted, because an
+    alias does not sort as its slice value does.
     """
     columns = [each for each in (*DECLARED[name].open, *DECLARED[name].ids) if each != "note"]
-    return list(record.table(*columns).to_pylist())
+    rows = record.table(*columns).to_pylist()
+    return sorted(rows, key=lambda row: [row.get(each) or "" for each in ("id", "rule", "slice")])
 
 
 def _recompute(contents: Contents) -> None:
@@ -109,14 +114,19 @@ def check_redacted_copy_inside(contents: Contents) -> None:
     bundle, source = contents.bundle, "the bundle gives"
     stated, summary = bundle.document("twin.statement"), bundle.document("summary")
     salt = stated["predicate"]["salt"]
-    for name, parts in redacted_copy.tables_of(summary, contents.spec, contents.records, salt):
+    aliases = Aliases(contents.spec, contents.records if redacted_copy.REDACTED_SPEC in bundle.digests else None)
+    for name, parts in redacted_copy.tables_of(summary, aliases, contents.records, salt):
         table = pa.concat_tables(parts)
         path = f"{redacted_copy.PREFIX}{name}.parquet"
         stored = bundle.file(path).table()
         for column in stored.schema.names:
             same = column in table.schema.names and _is_same(stored[column], table[column])
             contents.require(same, path, f"its column {column[:60]} is not the one that {path_of(name)} gives")
-    redacted_summary, wanted = bundle.document("twin.summary"), stored_summary(summary)
+    made = redacted_copy.aliased_documents(aliases)
+    for name in redacted_copy.SHARED_DOCUMENTS:
+        if (path := f"{redacted_copy.PREFIX}{name}.json") in bundle.digests or made:
+            contents.same(path, "", bundle.document(f"twin.{name}"), made.get(name), source)
+    redacted_summary, wanted = bundle.document("twin.summary"), aliases.in_summary(stored_summary(summary))
     for name in redacted_summary.keys() - {"headline", "message"}:
         contents.same(redacted_copy.REDACTED_SUMMARY, name, redacted_summary[name], wanted.get(name), source)
     predicate = redacted_copy.redacted_predicate(bundle.statement()["predicate"], salt)
