@@ -22,9 +22,10 @@ from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import BaselineReview, Spec
 from sevenlink.runs import baseline_checks as checks
-from sevenlink.runs import baselines
+from sevenlink.runs import baselines, job_checks, service_checks
 from sevenlink.runs.attempt import execute
 from sevenlink.runs.baseline_scores import needs_scoring_again, with_new_scores, with_todays_cases
+from sevenlink.runs.changed_files import used_files
 from sevenlink.runs.git_baseline import how_to_store_a_run, run_of_commit
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.store import register
@@ -182,11 +183,14 @@ class BaselineSide:
         assert self._old and isinstance(self._live, GitBaseline)
         entry, checkout = run_of_commit(job, self._live), self._old.checkout
         stored = register.read(job.store, entry) if entry else {}
-        checks.check_calls_no_changed_service(job, system, observed, candidate, checkout)
-        checks.check_shared_files(job, system, stored.get("checkout", {}), checkout)
-        checks.check_variables(job, stored.get("checkout", {}), self._old.file, observed, candidate, checkout)
+        then = stored.get("checkout", {})
+        service_checks.check_calls_no_changed_service(job, system, observed, candidate, checkout)
+        job_checks.check_shared_files(job, system, then, checkout)
+        job_checks.check_variables(job, then, used_files(job, checkout, observed, candidate), checkout)
         if stored:
             checks.check_is_as_stored(stored, observed)
+        else:
+            job_checks.check_job_is_unchanged(checkout)
 
     def _system(self, job: Job) -> System:
         if self._cannot_run:
@@ -197,7 +201,7 @@ class BaselineSide:
         assert self._old
         self._old_suite = self._old_suite or self._old.load()
         checks.check_is_another_system(job.declared(), self._old_suite.system, has_file=self._old.file is not None)
-        checks.check_service_is_unchanged(job, self._old.checkout)
+        service_checks.check_service_is_unchanged(job, self._old.checkout)
         return self._old_suite.system
 
     def _observation(self, job: Job, cases: Record) -> Observation:
@@ -240,7 +244,7 @@ class BaselineSide:
             problem = f"The system of commit {live.commit:.12} cannot be run as it was: {error.why}."
             advice = how_to_store_a_run(job, live)
             entry, checkout = run_of_commit(job, live), getattr(self._old, "checkout", None)
-            if entry and checkout and (doubt := checks.why_outputs_may_be_old(job, candidate, checkout)):
+            if entry and checkout and (doubt := service_checks.why_outputs_may_be_old(job, candidate, checkout)):
                 problem, advice = doubt, "Or give --fresh."
             elif entry:
                 job = job.adding(warnings=[f"{problem} Its stored run {entry.id} is the baseline."])

@@ -15,8 +15,8 @@ from sevenlink.flows.side_work import SideWork
 from sevenlink.flows.steps import Scored
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Doubt
-from sevenlink.runs.baseline_checks import evaluators_files, from_top, other_changed_files
 from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_cases_put_back
+from sevenlink.runs.changed_files import evaluators_files, from_top, other_changed_files
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import after_rounds, possible_rounds
 from sevenlink.store.nodes import Node

@@ -19,7 +19,7 @@ from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record, Records
-from sevenlink.runs.baseline_checks import Copy
+from sevenlink.runs.copy_checks import Copy
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.store.nodes import Node
 from sevenlink.suite.file import load_suite

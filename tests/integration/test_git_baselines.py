@@ -14,7 +14,7 @@ from support.repositories import SUITE, Repository, app, cases
 
 import sevenlink
 from sevenlink.core import limits
-from sevenlink.runs.baseline_checks import Copy
+from sevenlink.runs.copy_checks import Copy
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.usercode import packages
 from sevenlink.usercode.processes import can_trace

@@ -125,20 +125,38 @@ def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
     For example, commit B was compared with A and blocked, and now C is pushed. Compared with B, C would pass although
     it still has B's regression. So A is returned. If the commit of B's baseline is unknown, B's parent is returned.
 
+    The same holds if B changed the system and was never compared, because A could not be run or the run broke off.
+
     Only runs of commits in the git history `line` count. A run that tested only uncommitted edits is ignored.
     """
     for entry, record in finished_runs(job.store, job.name, job.variant):
-        if not record["summary"]["decisions"] or not line.holds(record["summary"] | {"dirty": False}):
+        meant = record.get("checkout", {}).get("baseline_commit")
+        if not (record["summary"]["decisions"] or meant) or not line.holds(record["summary"] | {"dirty": False}):
             continue
         summary = Summary.model_validate(record["summary"])
-        if summary.dirty and clean_commit_of(job, summary.baseline) in (None, summary.commit):
+        earlier = clean_commit_of(job, summary.baseline) or meant
+        if summary.dirty and earlier in (None, summary.commit):
             continue  # it tested only the uncommitted edits
-        if is_bad(summary) and not is_good(job.store, entry, record):
-            earlier = clean_commit_of(job, summary.baseline) or resolved(line.folder, f"{summary.commit}^")
+        is_untested = meant and not summary.baseline and _changes_gated_system(job, line.folder, meant, summary.commit)
+        if (is_untested or is_bad(summary)) and not is_good(job.store, entry, record):
+            earlier = earlier or resolved(line.folder, f"{summary.commit}^")
             commit = earlier if earlier and descends(line.folder, commit, earlier) else commit
         elif summary.baseline and summary.commit != line.commit:
             break
     return commit
+
+
+def _changes_gated_system(job: Job, top: Path, earlier: str, later: str | None) -> bool:
+    """Return whether the commit `earlier` has the job's suite file, and `later` changed more than docs and tests."""
+    file = job.declared().file
+    if not (file and later and file.is_relative_to(top) and resolved(top, earlier)):
+        return False
+    had_suite = git_listing(top, "ls-tree", "-z", earlier, "--", str(file.relative_to(top)))
+    return bool(had_suite) and not _change_nothing(job, top, _files_between(top, earlier, later))
+
+
+def _files_between(top: Path, earlier: str, later: str) -> list[str]:
+    return git_listing(top, "diff-tree", "-r", "-z", "--name-only", earlier, later)
 
 
 def clean_commit_of(job: Job, run_id: str | None) -> str | None:
@@ -198,7 +216,7 @@ def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
     top = baseline.top
     commits = git(top, "rev-list", "--first-parent", f"--max-count={_SKIPPED_COMMITS}", baseline.commit).split()
     for commit in commits:
-        if not _change_nothing(job, top, git_listing(top, "diff-tree", "-r", "-z", "--name-only", commit, commits[0])):
+        if not _change_nothing(job, top, _files_between(top, commit, commits[0])):
             break
         if entry := _run_at(job, top, commit):
             return entry
@@ -239,4 +257,5 @@ def how_to_store_a_run(job: Job, baseline: GitBaseline) -> str:
                 f"The stored run of that commit cannot serve, since its checkout had uncommitted changes in {name}. "
                 "Run the suite there without those changes, with this store, and have git ignore what a job generates."
             )
-    return "No run of that commit is stored. Run the suite there, with this store, or name another baseline."
+    otherwise = "sign this run off to start from it" if baseline.stands_in_for_last_allowed else "name another baseline"
+    return f"No run of that commit is stored. Run the suite there, with this store, or {otherwise}."

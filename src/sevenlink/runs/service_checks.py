@@ -1,0 +1,139 @@
+"""Check that a service which the baseline commit calls is not running today's change.
+
+The earlier commit's copy has only the client. If the change is in the service, both sides would show it alike.
+"""
+
+import ast
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from sevenlink.calls.replay import is_known_model, parse_address
+from sevenlink.core.secrets import reveal_url
+from sevenlink.engine.job import Job
+from sevenlink.runs.changed_files import (
+    MODULES,
+    edited_jobs,
+    evaluators_files,
+    files_matching,
+    from_top,
+    may_run,
+    other_changed_files,
+    text_of,
+    used_files,
+)
+from sevenlink.runs.git_baseline import among, clean_commit_of
+from sevenlink.runs.old_checkout import CannotRun, OldCheckout
+from sevenlink.runs.prepare import own_files
+from sevenlink.store.nodes import Node
+from sevenlink.systems import System
+from sevenlink.usercode.code import split_reference
+from sevenlink.usercode.footprint import BACKEND, CONNECTION, SERVICE
+
+_NAME_THE_SERVICE = "List that service's files in `system.service_files`, or give [] if it is not built here"
+_IS_SUITE = re.compile(r"^evaluators:", re.MULTILINE)
+_SERVES = re.compile(
+    r"\b(socketserver|http\.server|wsgiref|fastapi|starlette|flask|django|litestar|sanic|quart|tornado|bottle|falcon"
+    r"|aiohttp\.web|aiohttp import web|uvicorn|createServer)\b|\.listen\("
+)
+
+
+def check_service_is_unchanged(job: Job, checkout: OldCheckout) -> None:
+    """Raise CannotRun if one of the `system.service_files` has changed since the earlier commit."""
+    suite = job.declared()
+    if changed := among(suite.root, suite.system.service_files or (), checkout.top, checkout.changed_files):
+        raise CannotRun(f"it calls today's service, and {min(changed)} of that service has changed")
+
+
+def check_calls_no_changed_service(job: Job, system: System, old: Node, candidate: Node, checkout: OldCheckout) -> None:
+    """Raise CannotRun if the earlier commit's `system` calls a service that may be built from a changed file.
+
+    Unless the suite lists `service_files`, every changed file is suspected, even one that the system uses itself. There
+    are two exceptions. One is an edit to the comments of the system's own code. The other is for a service that may be
+    just a model (see `_only_the_clients`). `old` and `candidate` are the observe nodes of the two sides.
+    """
+    if job.declared().system.service_files is not None or not _calls_a_service(system, old):
+        return
+    used = used_files(job, checkout, old, candidate)
+    suspects = other_changed_files(job, checkout) | edited_jobs(checkout)
+    suspects -= {name for name in suspects & used if _has_same_code(checkout, name)}
+    if suspects and BACKEND not in _unseen(old):
+        suspects -= _only_the_clients(job, checkout, used)
+    if suspects:
+        raise CannotRun(f"it calls a service, which may be built from today's {min(suspects)}. {_NAME_THE_SERVICE}")
+
+
+def _has_same_code(checkout: OldCheckout, name: str) -> bool:
+    """Return whether a Python file differs from the earlier commit's only in its comments and layout."""
+    with suppress(OSError, SyntaxError, ValueError):
+        files = (top / name for top in (checkout.folder, checkout.top))
+        return name.endswith(".py") and len({ast.dump(ast.parse(file.read_bytes())) for file in files}) == 1
+    return False
+
+
+def _only_the_clients(job: Job, checkout: OldCheckout, used: set[str]) -> set[str]:
+    """Return the system's entry point and data files, such as prompts, unless a model's gateway may load them too.
+
+    A gateway may do so if the system's own code has a server in it, or if a file other than the system's or a suite
+    names one of them. `used` are the files that the system uses.
+    """
+    system, own = job.declared().system, from_top(job, checkout, own_files(job.declared()))
+    entries = [stage.code.entry_file for stage in job.stages.values() if stage.code and stage.code.entry_file]
+    if system.python:
+        entries.append(split_reference(str(system.callable))[0].replace(".", "/") + ".py")
+    modules = {name for name in used if name.endswith(MODULES)}
+    files = (used - modules - own) | (used & from_top(job, checkout, [*entries, *(system.command or ())]))
+    if any(_SERVES.search(text_of(checkout.top / name)) for name in modules - evaluators_files(job, checkout, None)):
+        return set()
+    naming = files_matching(checkout, [pattern for name in files for pattern in _mentions(Path(name))])
+    others = naming - used - own - evaluators_files(job, checkout, None)
+    is_named = any(may_run(name) and not _IS_SUITE.search(text_of(checkout.top / name)) for name in others)
+    return set() if is_named else files
+
+
+def _mentions(path: Path) -> list[str]:
+    """Return regular expressions for the ways in which a program or its settings name a file."""
+    name, stem, folder = (re.sub(r"[^\w-]", ".", each) for each in (path.name, path.stem, path.parent.name))
+    if path.suffix in MODULES:
+        return [name, f"(import|from|require|-m)[ (].*{stem}", f"{stem}:[[:alpha:]_]+"]
+    return [name, *([f"[\"']([^\"' ]*/)?{folder}(/[^\"' ]*)?[\"']"] if folder else [])]
+
+
+def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> str | None:
+    """Return a message if this run reused outputs that an older version of a service may have given, or else None.
+
+    `candidate` is the observe link's result for the system under test. There is a message if all of these hold:
+    - The system calls a service, and the suite does not list `system.service_files`. A change to a listed file would
+      have invalidated the cache.
+    - Some outputs come from a run of another commit, or either run had uncommitted edits.
+    - A file that the system was not seen to use has changed since the commit in `checkout`. The service may be built
+      from that file.
+    """
+    system = job.declared().system
+    if system.service_files is not None or not _calls_a_service(system, candidate):
+        return None
+    earlier_runs = candidate.facts["first_made_by"].keys() - {job.id}
+    this_commit = None if job.about.get("dirty") else job.about.get("commit")
+    if all(this_commit and clean_commit_of(job, each) == this_commit for each in earlier_runs):
+        return None
+    if unused := other_changed_files(job, checkout) - used_files(job, checkout, candidate):
+        problem = f"This run reused a service's earlier answers, and that service may be built from {min(unused)}."
+        return f"{problem} {_NAME_THE_SERVICE}."
+    return None
+
+
+def _calls_a_service(system: System, observed: Node) -> bool:
+    """Return whether the system uses the network for anything but a vendor's model or a host listed in its `replay`.
+
+    `observed` is its observe link's result. An `http` system always counts as calling a service.
+    """
+    if system.http:
+        return True
+    if system.chat and not system.chat.callable:
+        return not is_known_model(parse_address(reveal_url(system.chat.address)), system.replayed_hosts)
+    ways = _unseen(observed)
+    return SERVICE in ways or (CONNECTION in ways and "models" not in observed.facts)
+
+
+def _unseen(observed: Node) -> set[str]:
+    return {way for each in observed.footprints.values() for way in each["unseen"]}
