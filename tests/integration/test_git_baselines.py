@@ -544,10 +544,107 @@ def test_a_module_that_a_client_imports_may_be_its_services_too(project, reposit
     source = (
         f"import httpx, common\ndef answer(number):\n    return httpx.get({deployed(serve, ['ok']).url!r}).json()\n"
     )
-    repository.commit({"app.py": source, "common.py": "", "cases.jsonl": cases(range(8))})
-    repository.commit({"common.py": "# worse"}, "change")
+    suite = SUITE.replace("0.05", "0.5")
+    repository.commit({"app.py": source, "suite.yaml": suite, "common.py": "", "cases.jsonl": cases(range(12))})
+    repository.commit({"common.py": "# a comment"}, "harmless")
+    assert project.run().exit_code == 0
+    for name, text in (("common.py", "WORSE = 1"), ("app.py", f"{source}WORSE = 1")):
+        repository.git("switch", "-q", "main")
+        repository.commit({name: text}, "change")
+        run = project.run()
+        assert (run.exit_code, f"may be built from today's {name}" in run.headline) == (4, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("more", "files", "code"),
+    [
+        ("", {"evals/other.yaml": "system: {callable: 'app:answer'}\nevaluators: []", "notes.md": "words.txt"}, 0),
+        ("", {"gateway.py": "open('texts/words.txt')"}, 4),
+        ("", {"gateway.py": "glob('texts/*')"}, 4),
+        ("", {"Procfile": "web: serve app:api"}, 4),
+        ("import http.server\n", {}, 4),
+    ],
+)
+def test_a_prompt_may_be_a_gateways_too_if_anything_else_can_load_it(project, repository, serve, more, files, code):
+    source = ASKING.format(prompt="Answer", url=Model(serve).url)
+    source += f"{more}open(os.path.dirname(__file__) + '/texts/words.txt').read()\n"
+    suite = SUITE.replace("0.05", "0.5")
+    repository.commit({"app.py": source, "suite.yaml": suite, "texts/words.txt": "", "cases.jsonl": cases(range(12))})
+    repository.commit(files)
+    repository.commit({"texts/words.txt": "NOTE: other words"}, "change")
+    assert project.run().exit_code == code
+
+
+@pytest.mark.slow
+def test_a_service_that_is_asked_during_the_import_may_have_changed(project, repository, serve):
+    model = Model(serve)
+    source = ASKING.format(prompt="Answer", url=model.url) + f"client.get({deployed(serve, ['ok']).url!r})\n"
+    suite = with_system(f'{{callable: "app:answer", replay: ["{model.host}"]}}')
+    repository.commit({"app.py": source, "suite.yaml": suite, "server.py": "", "cases.jsonl": cases(range(8))})
+    repository.commit({"server.py": "WORSE = 1"}, "change")
+    assert "may be built from today's server.py" in project.run().headline
+
+
+WORKFLOW = ".github/workflows/evaluate.yaml"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "old", "new", "value", "code"),
+    [
+        (WORKFLOW, "SDK_MODEL: big", "SDK_MODEL: tiny", "tiny", 4),
+        (WORKFLOW, "SDK_MODEL: ${{ vars.A }}", "SDK_MODEL: ${{ vars.B }}", "tiny", 4),
+        (WORKFLOW, "- name: SDK_MODEL\n  value: big", "- name: SDK_MODEL\n  value: tiny", "tiny", 4),
+        ("run.sh", "export SDK_MODEL=big", "", None, 4),
+        (WORKFLOW, "SDK_MODEL: big", "SDK_MODEL: big\nOPENAI_API_KEY: ${{ secrets.KEY }}\n# tiny", "big", 0),
+        ("unused.txt", "SDK_MODEL: hello", "", None, 0),
+    ],
+)
+def test_a_variable_counts_although_the_system_never_names_it(
+    project, repository, monkeypatch, file, old, new, value, code
+):
+    repository.commit({file: old})
+    repository.commit({file: new}, "change")
+    if value:
+        monkeypatch.setenv("SDK_MODEL", value)
     run = project.run()
-    assert (run.exit_code, "may be built from today's common.py" in run.headline) == (4, True)
+    assert (run.exit_code, "today's value of SDK_MODEL" in run.headline) == (code, code == 4)
+
+
+@pytest.mark.slow
+def test_an_edited_job_needs_a_stored_run_to_show_what_the_old_system_had(project, repository, monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    repository.commit({WORKFLOW: "- run: pip install sdk==1\n- run: sevenlink run"})
+    repository.commit({WORKFLOW: "- run: pip install sdk==2\n- run: sevenlink run"}, "change")
+    run = project.run()
+    assert (run.exit_code, "evaluate.yaml has set up" in run.headline) == (4, True)
+    for branch in ("main", "change"):
+        repository.git("switch", "-q", branch)
+        assert project.run().exit_code == 0
+
+
+@pytest.mark.slow
+def test_a_push_that_could_not_be_compared_is_no_baseline_for_the_next(project, repository, monkeypatch):
+    monkeypatch.setenv("SDK_MODEL", "tiny")
+    repository.commit({WORKFLOW: "SDK_MODEL: tiny", "app.py": app(30)})
+    assert project.run().exit_code == 4
+    repository.commit({"app.py": app(30, "a comment")})
+    run = project.run()
+    assert (run.exit_code, "sign this run off" in run.headline) == (4, True)
+    project.cli("signoff", run.run_id, "--by", "release team", "--reason", "this is the start")
+    repository.commit({"app.py": app(30, "another comment")})
+    assert project.run().exit_code == 0
+
+
+@pytest.mark.slow
+def test_the_push_that_adds_the_suite_is_where_a_service_starts(project, repository, serve):
+    repository.git("rm", "-q", "suite.yaml")
+    repository.commit({})
+    repository.commit({"suite.yaml": with_system(f'{{http: {{url: "{deployed(serve, ["ok"]).url}"}}}}')})
+    assert project.run().exit_code == 4
+    repository.commit({"server.py": "HARMLESS = 1"})
+    assert project.run().exit_code == 0
 
 
 @pytest.mark.slow

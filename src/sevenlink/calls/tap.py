@@ -29,7 +29,7 @@ from sevenlink.calls.replay import (
 )
 from sevenlink.calls.stage import Args, Row, Stage
 from sevenlink.core.values import dumps
-from sevenlink.usercode.footprint import SERVICE
+from sevenlink.usercode.footprint import BACKEND, SERVICE
 
 if TYPE_CHECKING:
     from sevenlink.calls.pool import Pause, Retry
@@ -158,7 +158,7 @@ class Tap:
         hosts = self.replay.terms.hosts if self.replay else ()
         are_models_known = all(is_known_model(each, hosts) for each in self.model_addresses.copy())
         if self.stage.code and (self.has_other_service or not are_models_known):
-            self.stage.code.watcher.note_unseen(SERVICE)
+            self.stage.code.watcher.note_unseen(BACKEND if self.has_other_service else SERVICE)
         listed = {(host, port or 443) for host, port in hosts}
         for host, port in sorted(self.other_connections.copy()):
             if (host, port) in self.model_addresses or (host, port) in listed or is_vendor_host(host):

@@ -15,7 +15,7 @@ from sevenlink.core.display import clip
 from sevenlink.core.git import GitError, GitState, files_changed_since, top_folder
 from sevenlink.core.secrets import is_secret, may_be_secret, redact
 from sevenlink.core.values import storable
-from sevenlink.engine.job import Job, about_checkout
+from sevenlink.engine.job import GitBaseline, Job, about_checkout
 from sevenlink.engine.reuse import short_digests
 from sevenlink.engine.state import RunState
 from sevenlink.store.nodes import Node
@@ -117,10 +117,10 @@ def _base_folder(store: Store) -> Path:
 def checkout(job: Job, nodes: Mapping[str, Node], state: RunState, untracked: list[str]) -> dict[str, Any]:
     """Return the facts about a run's local files that are saved in the store's register of runs.
 
-    The facts are the suite file's path, the names of the overridden settings, and the files that users' code used. A
-    run of a commit with no uncommitted changes also saves digests of its environment variables and of the system's
-    `shared_files`. A run with such changes saves the name of one changed file. `untracked` are the untracked files that
-    the run read.
+    The facts are the suite file's path, the names of the overridden settings, the files that users' code used, and any
+    commit that was to be run as the baseline. A run of a commit with no uncommitted changes also saves digests of its
+    environment variables and of the system's `shared_files`. A run with such changes saves the name of one changed
+    file. `untracked` are the untracked files that the run read.
     """
     file = job.suite and job.suite.file
     footprints = [each for node in nodes.values() for each in node.footprints.values()]
@@ -130,6 +130,7 @@ def checkout(job: Job, nodes: Mapping[str, Node], state: RunState, untracked: li
         "overridden": job.suite._overridden if job.suite else [],
         "touched": sorted(touched | state.others_files),
         "used": {link: {name: each["used"] for name, each in node.footprints.items()} for link, node in nodes.items()},
+        **({"baseline_commit": job.live_baseline.commit} if isinstance(job.live_baseline, GitBaseline) else {}),
         **_outside_git(job),
         **_one_uncommitted_file(job, untracked),
     }

@@ -132,7 +132,7 @@ def _calls_a_service(system: System, observed: Node) -> bool:
     if system.chat and not system.chat.callable:
         return not is_known_model(parse_address(reveal_url(system.chat.address)), system.replayed_hosts)
     ways = _unseen(observed)
-    return SERVICE in ways or (CONNECTION in ways and "models" not in observed.facts)
+    return bool(ways & {SERVICE, BACKEND}) or (CONNECTION in ways and "models" not in observed.facts)
 
 
 def _unseen(observed: Node) -> set[str]:

@@ -77,8 +77,7 @@ class System(Model):
     folder of a temporary checkout."""
     service_files: tuple[str, ...] | None = None
     """The files, folders or glob patterns from which a service that the system calls is built, or `[]` if there is
-    none. They belong to the fingerprint. By default, a `git:` baseline suspects each changed module that the system
-    imports, and each changed file that it did not use."""
+    none. They belong to the fingerprint. By default, a `git:` baseline suspects every changed file."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

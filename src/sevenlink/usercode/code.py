@@ -16,7 +16,17 @@ from sevenlink.errors import ConfigError
 from sevenlink.usercode import key_files, packages, watching
 from sevenlink.usercode.calling import describe
 from sevenlink.usercode.files import ABSENT, file_digest, is_skipped
-from sevenlink.usercode.footprint import CLOCK, CONNECTION, NATIVE, PROCESS, Footprint, state_of, working_directory
+from sevenlink.usercode.footprint import (
+    BACKEND,
+    CLOCK,
+    CONNECTION,
+    NATIVE,
+    PROCESS,
+    SERVICE,
+    Footprint,
+    state_of,
+    working_directory,
+)
 from sevenlink.usercode.modules import Modules
 from sevenlink.usercode.places import BOOKKEEPING, is_device, is_of_the_machine, is_own, is_own_code
 
@@ -27,6 +37,10 @@ if TYPE_CHECKING:
 # Through these modules of the standard library, code depends on things that raise no audit event.
 _UNSEEN_IMPORTS = {"time": CLOCK, "datetime": CLOCK, "ctypes": NATIVE, "dbm": NATIVE, "shelve": NATIVE}
 _UNSEEN_IMPORTS["multiprocessing"] = PROCESS
+# These clients connect from compiled code, which raises none either.
+_UNSEEN_IMPORTS |= dict.fromkeys(
+    ("grpc", "psycopg", "psycopg2", "MySQLdb", "pyodbc", "confluent_kafka"), BACKEND
+)
 # These names also read the clock, or a file's size or times, which its content digest does not cover.
 _UNSEEN_NAMES = {"now", "utcnow", "today", "localtime", "getmtime", "getctime", "st_size"}
 _UNSEEN_NAMES |= {"st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns"}
@@ -67,6 +81,8 @@ class Code:
             raise ConfigError("import_failed", message) from error
         self._entry, self.entry_file = name.partition(".")[0], getattr(self.module, "__file__", None) or ""
         self.watcher.imported.add(self._entry)
+        if CONNECTION in self.watcher.unseen:  # outside a case, nothing tells a model from a service
+            self.watcher.note_unseen(SERVICE)
         self.parts = self._used().opened
         if self._entry not in self._modules.names and packages.is_installed(self._entry):
             self.parts[f"package {self._entry}"] = packages.version(self._entry)

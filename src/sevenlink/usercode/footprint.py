@@ -13,6 +13,7 @@ from sevenlink.usercode.files import ABSENT, file_digest, is_skipped
 # The ways in which code can depend on something that no cache key covers.
 CONNECTION, PROCESS, CLOCK, NATIVE = "connection", "process", "clock", "native"
 SERVICE = "service"  # a connection to anything but a model that is known to be no part of the project
+BACKEND = "backend"  # a connection to a SERVICE that was seen to be no model request
 
 
 @dataclass

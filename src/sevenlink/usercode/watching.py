@@ -18,7 +18,7 @@ from sevenlink.core.secrets import remember_variable
 from sevenlink.core.sharing import shared
 from sevenlink.usercode import key_files, packages
 from sevenlink.usercode.files import ABSENT
-from sevenlink.usercode.footprint import CONNECTION, PROCESS, SERVICE, state_of
+from sevenlink.usercode.footprint import BACKEND, CONNECTION, PROCESS, SERVICE, state_of
 from sevenlink.usercode.places import is_device, is_of_the_machine, is_own, is_own_code
 
 _UNKNOWN = "changed during the run"  # a state that never matches, so the answers are not reused
@@ -27,7 +27,7 @@ _WRAPPERS = (__name__, "sevenlink.usercode.modules", "sevenlink.calls.seam", "se
 
 _OUR_LIBRARIES = {"prefect", "distributed", "fsspec", "s3fs", "anyio"}  # they start threads for Sevenlink
 _CONNECTIONS = ("socket.connect", "socket.sendto", "socket.gethostbyname", "http.client.send")
-EVIDENCE = {PROCESS: "starts a process"} | dict.fromkeys((CONNECTION, SERVICE), "opens a network connection")
+EVIDENCE = {PROCESS: "starts a process"} | dict.fromkeys((CONNECTION, SERVICE, BACKEND), "opens a network connection")
 PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
 _ASKING_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # SDKs use these, which run `uname` and the like
 
