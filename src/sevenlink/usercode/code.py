@@ -38,9 +38,7 @@ if TYPE_CHECKING:
 _UNSEEN_IMPORTS = {"time": CLOCK, "datetime": CLOCK, "ctypes": NATIVE, "dbm": NATIVE, "shelve": NATIVE}
 _UNSEEN_IMPORTS["multiprocessing"] = PROCESS
 # These clients connect from compiled code, which raises none either.
-_UNSEEN_IMPORTS |= dict.fromkeys(
-    ("grpc", "psycopg", "psycopg2", "MySQLdb", "pyodbc", "confluent_kafka"), BACKEND
-)
+_UNSEEN_IMPORTS |= dict.fromkeys(("grpc", "psycopg", "psycopg2", "MySQLdb", "pyodbc", "confluent_kafka"), BACKEND)
 # These names also read the clock, or a file's size or times, which its content digest does not cover.
 _UNSEEN_NAMES = {"now", "utcnow", "today", "localtime", "getmtime", "getctime", "st_size"}
 _UNSEEN_NAMES |= {"st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns"}
