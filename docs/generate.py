@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sevenlink.calls.pool import Retry
 from sevenlink.calls.providers import Endpoint
+from sevenlink.calls.retries import Retry
 from sevenlink.cli import parser
 from sevenlink.cli.flags import RUN_HELP
 from sevenlink.core.model import DependsOn, Inputs, Model, Price

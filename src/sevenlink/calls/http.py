@@ -20,7 +20,7 @@ import httpx
 
 from sevenlink import __version__
 from sevenlink.calls.compression import check_size, unpacked
-from sevenlink.calls.pool import QUOTA_SPENT, retry_after
+from sevenlink.calls.retries import QUOTA_SPENT, retry_after
 from sevenlink.calls.stage import CallError, timed_out
 from sevenlink.calls.tap import OURS, clock
 from sevenlink.core.display import clip

@@ -1,7 +1,7 @@
 """Keeps the state of the model calls that `seam.py` intercepts.
 
 There is a `Pace` (a rate limiter) for each address, a `Tap` for each batch of calls, and a `CaseCalls` for each attempt
-at a case. Whether a refused request is sent again is decided in `pool.py`.
+at a case. Whether a refused request is sent again is decided in `retries.py`.
 """
 
 import hashlib
@@ -32,7 +32,7 @@ from sevenlink.core.values import dumps
 from sevenlink.usercode.footprint import BACKEND, SERVICE
 
 if TYPE_CHECKING:
-    from sevenlink.calls.pool import Pause, Retry
+    from sevenlink.calls.retries import Pause, Retry
     from sevenlink.readers.replies import Exchange
 
 _BELOW_LIMIT = 0.9

@@ -135,7 +135,7 @@ class Trip:
         self._is_in_flight = is_in_flight
 
     def is_sent_again(self, response: Any, content: bytes) -> bool:
-        """Return whether to send this request again after an HTTP 429, as `Retry.after_429` in `pool.py` decides.
+        """Return whether to send this request again after an HTTP 429, as `Retry.after_429` in `retries.py` decides.
 
         This also slows the address's pace, and sets the time until which `waits` holds the request back. `content` is
         the body of the refusal.

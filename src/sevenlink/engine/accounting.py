@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from sevenlink.calls.pool import Retry
 from sevenlink.calls.replay import SIMULATED_USER, ModelCall, ModelCalls, tokens_of
+from sevenlink.calls.retries import Retry
 from sevenlink.calls.stage import NOT_RUN, Details, Row, Stage
 from sevenlink.calls.tap import NO_CASE, STARTED_PROCESS, Tap
 from sevenlink.core.display import count

@@ -12,8 +12,9 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sevenlink.calls.pool import PROBE, Pause, Pool
+from sevenlink.calls.pool import PROBE, Pool
 from sevenlink.calls.replay import ModelCalls, Replay, ReplayTerms, StoredReply, short_key
+from sevenlink.calls.retries import Pause
 from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage, without_quotes
 from sevenlink.calls.tap import Tap
 from sevenlink.core.limits import MB

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
-from sevenlink.calls.pool import Retry
+from sevenlink.calls.retries import Retry
 from sevenlink.core.model import Age, Function, Model, Name, Price
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators import AnyEvaluator

@@ -16,8 +16,8 @@ from subprocess import TimeoutExpired
 from typing import Any, ClassVar, Literal
 
 from sevenlink.calls.completions import Json
-from sevenlink.calls.pool import is_outage
 from sevenlink.calls.replay import LOOPBACK, is_vendor_host
+from sevenlink.calls.retries import is_outage
 from sevenlink.calls.stage import Answer, CallError, Stage, output_too_large, timed_out
 from sevenlink.core import limits
 from sevenlink.core.git import git
