@@ -4,9 +4,11 @@ Examples are a rule that cannot fail and a setting that nothing reads. These che
 models, because the suites in old bundles must still load.
 """
 
+import inspect
 import math
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from sevenlink.calls.stage import Stage, files_of
 from sevenlink.core.display import clip, count
@@ -23,7 +25,9 @@ from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import not_declared
-from sevenlink.usercode.calling import arity, keys_read
+from sevenlink.usercode.calling import arity
+from sevenlink.usercode.code import split_reference
+from sevenlink.usercode.config_keys import keys_read
 from sevenlink.usercode.packages import read_source
 from sevenlink.usercode.project import Project
 from sevenlink.vocabulary import State
@@ -66,7 +70,7 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
     overridden = [name.removeprefix("config.") for name in suite._overridden if name != "version"]
     if overridden and not (suite._declared_system or system).config:
         # Nothing is declared to hold a typo against, so only a key that the code cannot do without may be set.
-        sources = (read_source(str(suite.root / name)) for name in files_of(stages.values()) if name.endswith(".py"))
+        sources = (read_source(str(file)) for file in _python_files(suite, stages))
         required = {key for source in sources for key in source.config_keys}
         if unknown := set(overridden) - required:
             raise ConfigError("bad_parameter", not_declared(required, min(unknown)))
@@ -101,14 +105,27 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
 
 def _keys_read_by_code(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> set[str] | None:
     """Return the keys of `config` that the system's functions can read, or None if they may read any."""
-    system, rag = suite.system, suite.system.rag
+    system, rag, files = suite.system, suite.system.rag, _python_files(suite, stages)
     if system.python:
-        return None if stages["system"].parts["arguments"] == "2" else set()
+        takes_config = stages["system"].parts["arguments"] == "2"
+        return keys_read(files, split_reference(str(system.callable))[1], 1) if takes_config else set()
     functions = filter(None, [rag.retrieve, rag.rerank, rag.generate] if rag else [system.callable])
     takes = ("input", "passages", "config") if rag else ("input", "config")
     loaded = (project.find(each)[0] if isinstance(each, str) else each for each in functions)
-    read = [keys_read(function, len(takes) - 1) for function in loaded if arity(function, takes, 1) == len(takes)]
-    return None if None in read else {key for keys in read for key in keys or ()}
+    keys: set[str] = set()
+    for function in (each for each in loaded if arity(each, takes, 1) == len(takes)):
+        if not (inspect.isfunction(function) or inspect.ismethod(function)):
+            return None
+        code, position = function.__code__, len(takes) - 1 + inspect.ismethod(function)
+        read = keys_read({*files, Path(code.co_filename).resolve()}, code.co_name, position, code.co_firstlineno)
+        if read is None:
+            return None
+        keys |= read
+    return keys
+
+
+def _python_files(suite: Suite, stages: Mapping[str, Stage]) -> list[Path]:
+    return [(suite.root / name).resolve() for name in files_of(stages.values()) if name.endswith(".py")]
 
 
 def _check_no_call_expected(evaluator: ToolCalls, cases: Record) -> None:

@@ -1,10 +1,8 @@
 """Call users' functions, sync or async, and describe their exceptions in one line each."""
 
-import ast
 import inspect
 import os
 import re
-import textwrap
 import threading
 from collections.abc import Awaitable, Callable
 from functools import cache
@@ -45,34 +43,6 @@ def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -
         given = ", ".join(takes[: max(least, len(places))])
         raise ConfigError("bad_function", f"{name}{signature} cannot be called as {name}({given})") from None
     return wanted
-
-
-def keys_read(function: Callable[..., Any], position: int) -> set[str] | None:
-    """Return the keys that a function can read from the mapping that it gets at `position`, or None if unknown.
-
-    They are known only for a plain function whose every use of that parameter is `config["KEY"]` or
-    `config.get("KEY")`. A function that passes the mapping on, or that is decorated, may read any key.
-    """
-    if not inspect.isfunction(function) or position >= function.__code__.co_argcount:
-        return None
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
-    except (OSError, SyntaxError, IndexError):
-        return None
-    if not isinstance(tree, ast.FunctionDef | ast.AsyncFunctionDef) or tree.name != function.__code__.co_name:
-        return None
-    name, keys, uses = function.__code__.co_varnames[position], [], 0
-    for node in ast.walk(tree):
-        match node:
-            case ast.Name("locals" | "vars" | "eval" | "exec"):
-                return None
-            case ast.Name(used):
-                uses += used == name
-            case ast.Subscript(ast.Name(used), ast.Constant(str(key))) | ast.Call(
-                ast.Attribute(ast.Name(used), "get"), [ast.Constant(str(key)), *_]
-            ) if used == name:
-                keys.append(key)
-    return set(keys) if uses == len(keys) and not tree.decorator_list else None
 
 
 def describe(error: BaseException) -> str:
