@@ -315,17 +315,16 @@ def _look_for_slips(settings: MeasureSettings, records: Records, node: Node, war
         warn(no_answers)
     for evaluator in (each for each in settings.evaluators if not each.as_written):
         reads_only_output = not (evaluator.needs_expected or evaluator.needs_stages or evaluator.needs_transcript)
-        doubt = no_answers if no_answers and reads_only_output else evaluator.doubt(jobs(evaluator))
+        doubt, slip = evaluator.doubt_and_slip(partial(jobs, evaluator))
+        doubt = no_answers if no_answers and reads_only_output else doubt
         if evaluator.needs_transcript and not evaluator.needs_expected:
             doubt = doubt or _cut_short(records.get("transcript"), settings.default_turns)
         if doubt:
             doubts[evaluator.criterion] = f"{doubt} If it is meant so, give {evaluator.criterion} `as_written: true`."
             if not no_answers and evaluator.criterion not in settings.gated:
                 warn(doubts[evaluator.criterion])
-        if not (no_answers or masked_rows(records["observe"])):  # masked outputs are not those that were scored
-            warning = evaluator.slip(jobs(evaluator))
-            if warning:
-                warn(warning)
+        if slip and not (no_answers or masked_rows(records["observe"])):  # masked outputs are not the scored ones
+            warn(slip)
     if doubts:
         node.facts["doubts"] = doubts
 

@@ -8,7 +8,7 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, ClassVar, Literal, Self, get_args
 
@@ -193,6 +193,13 @@ class Evaluator(Weighting):
         `jobs` yields the evaluator's arguments for each output.
         """
         return None
+
+    def doubt_and_slip(self, jobs: Callable[[], Iterator[Args]]) -> tuple[str | None, str | None]:
+        """Return the results of `doubt` and `slip`. Each call of `jobs` gives a new iterator of their argument.
+
+        An evaluator overrides this if it finds both in one pass over the outputs.
+        """
+        return self.doubt(jobs()), self.slip(jobs())
 
     @property
     def needs_transcript(self) -> bool:

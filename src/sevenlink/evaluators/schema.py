@@ -3,8 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
-from difflib import get_close_matches
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
@@ -20,7 +19,6 @@ from sevenlink.usercode.project import Project
 _FENCED = re.compile(r"\s*```[A-Za-z]*(.*)```\s*", re.DOTALL)
 _OF_OBJECTS = {"properties", "required"}
 _GIVING_A_TYPE = {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"}
-_NEARLY_SAME = 0.82  # difflib's ratio: "itnent" reaches it with "intent", and "created_by" not with "created_at"
 
 
 def _finite(text: str) -> float:
@@ -47,21 +45,6 @@ def _parse(text: str) -> Any:
         return json.loads(text, parse_constant=_finite, parse_float=_finite, object_pairs_hook=_object)
     except RecursionError:
         raise ValueError("it nests too deeply") from None
-
-
-def _objects(value: Any) -> Iterator[dict[str, Any]]:
-    """Yield every object in a JSON value, at any depth."""
-    todo = [value]
-    while todo:
-        if isinstance(each := todo.pop(), dict):
-            yield each
-            todo += each.values()
-        elif isinstance(each, list):
-            todo += each
-
-
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
 
 
 class JsonSchema(Evaluator):
@@ -112,48 +95,33 @@ class JsonSchema(Evaluator):
         return f"{self.criterion} cannot check the format {name!r}. {advice}"
 
     def doubt(self, jobs: Iterator[Args]) -> str | None:
+        return self.doubt_and_slip(lambda: jobs)[0]
+
+    def doubt_and_slip(self, jobs: Callable[[], Iterator[Args]]) -> tuple[str | None, str | None]:
+        from sevenlink.evaluators.schema_checks import Coverage
+
         keywords = set(self.json_schema) if isinstance(self.json_schema, dict) else set()
         must_be_object = keywords & _OF_OBJECTS and not keywords & _GIVING_A_TYPE
-        absent, keys = self._properties(), set[str]()
-        for output in self._outputs(jobs):
+        coverage = Coverage(self.json_schema)
+        for output in self._outputs(jobs()):
             if must_be_object and not isinstance(output, dict | str):
-                return f"An output is no object, which {self.criterion} allows. Add `type: object` to its schema."
-            if absent:
-                keys.update(*_objects(output))
-                absent -= keys
-            if not (absent or must_be_object):
+                return f"An output is no object, which {self.criterion} allows. Add `type: object` to its schema.", None
+            if coverage.unchecked:
+                coverage.add(output)
+            elif not must_be_object:
                 break
-        if self._misspelt(keys):
-            problem = f"No output has a property that {self.criterion} checks, though one has nearly that name."
-            return f"{problem} Correct it under `properties`."
-        return None
-
-    def slip(self, jobs: Iterator[Args]) -> str | None:
-        declared, keys = self._properties(), set[str]()
-        for output in self._outputs(jobs):
-            keys.update(*_objects(output))
-            if declared <= keys:
-                return None
-        name = self._misspelt(keys)
-        return name and f"{self.criterion} checks the property {quoted(name)}, which the outputs spell differently."
+        name = coverage.misplaced()
+        if name is None:
+            return None, None
+        elsewhere = "the outputs spell differently or have at another depth"
+        doubt = f"{self.criterion} never checks a property, which {elsewhere}. Correct it under `properties`."
+        return doubt, f"{self.criterion} has the property {quoted(name)}, which {elsewhere}."
 
     def _outputs(self, jobs: Iterator[Args]) -> Iterator[Any]:
         """Yield each output, parsed if it is text that holds JSON."""
         for output in (loads(job[0]) for job in jobs):
             fenced = _FENCED.fullmatch(output) if self.allow_fence and isinstance(output, str) else None
             yield json_within(fenced[1] if fenced else output)
-
-    def _properties(self) -> set[str]:
-        """Return the names under every `properties` of the schema."""
-        listed = (each.get("properties") for each in _objects(self.json_schema))
-        return {name for each in listed if isinstance(each, dict) for name in each}
-
-    def _misspelt(self, keys: set[str]) -> str | None:
-        """Return a property that is not among the outputs' `keys`, while an undeclared key is nearly it, or None."""
-        declared = self._properties()
-        others = {_letters(key) for key in keys - declared}
-        absent = sorted(declared - keys)
-        return next((name for name in absent if get_close_matches(_letters(name), others, 1, _NEARLY_SAME)), None)
 
     def stage(self, project: Project) -> Stage:
         from jsonschema.exceptions import best_match
