@@ -338,3 +338,11 @@ def test_a_small_sheet_that_reads_as_a_vast_one_is_refused(read, monkeypatch, li
     monkeypatch.setattr(limits, limit, most)
     with pytest.raises(ConfigError, match=f"over the limit of {message}"):
         read("s.xlsx", vast.getvalue())
+
+
+def test_an_inspect_log_of_unknown_status_is_not_taken_as_finished(read):
+    log = {"eval": {"task": "t", "dataset": {}, "config": {}}, "status": "ERROR"}
+    sample = {"id": 1, "epoch": 1, "input": "q", "target": "a", "scores": {"match": {"value": "C"}}}
+    assert read("log.json", log | {"samples": [sample], "status": "success"}).status == "COMPLETE"
+    with pytest.raises(ConfigError, match="its status is 'ERROR'"):
+        read("log.json", log | {"samples": [sample]})

@@ -85,6 +85,8 @@ def _results(log: dict[str, Any], samples: Iterable[dict[str, Any]], source: str
             results.status, results.reason = "RUN_ERROR", f"Inspect stopped with an error: {cause}"
         case "started":
             results.status, results.reason = "PARTIAL", "Inspect did not finish this log"
+        case other if other != "success":
+            raise refusal(source, f"its status is {other!r:.40}, which does not say whether Inspect finished.")
     return results
 
 
