@@ -4,6 +4,7 @@
 are their mirror image. `python benchmarks/judges.py nq301` measures widths on real verdicts, and needs PUBLIC_DATA.
 `python benchmarks/judges.py peeking` gives the cost of labelling until a rule passes.
 `python benchmarks/judges.py alarms` counts how often a judge that errs alike is refused as `judge_errs_unlike`.
+`python benchmarks/judges.py later` counts how often later labels end the validation of a judge that has not changed.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from numpy.random import Generator, default_rng
 from scipy.stats import binom
 
 from sevenlink import stats
-from sevenlink.analysis.judge_validation import unlike_hit_rate
+from sevenlink.analysis.judge_validation import FOR_LATER_LABELS, unlike_hit_rate
 from sevenlink.labels.lapses import MORE_ASKINGS, PER_SIDE, SUSPICIOUS
 from sevenlink.stats.drift import has_drifted
 from sevenlink.stats.interval import Floats, Groups
@@ -226,6 +227,24 @@ def alarms(trials: int) -> None:
     print(f"mean {np.mean(rates):.1%}, worst {max(rates):.1%}")
 
 
+def later(trials: int) -> None:
+    """Print how often later labels contradict a validation, if the judge is as it was and if it has been fooled."""
+    random = default_rng(0)
+
+    def rate(earlier: int, added: int, hits: float, later_hits: float) -> float:
+        is_later, found = np.arange(earlier + added) >= earlier, 0
+        for _ in range(trials):
+            passed = random.random(len(is_later)) < 0.6
+            is_hit = random.random(len(is_later)) < np.where(is_later & ~passed, later_hits, hits)
+            verdicts = 1.0 * (passed == is_hit)
+            found += unlike_hit_rate(1.0 * passed, verdicts, None, is_later, ALPHA * FOR_LATER_LABELS) is not None
+        return found / trials
+
+    for earlier, added, hits in product((100, 2000), (10, 50, 500), (0.75, 0.95)):
+        print(f"{earlier} labels, then {added}, hit rates of {hits}: {rate(earlier, added, hits, hits):.1%}")
+    print(f"100 labels, then 50, hit rate on failures from 0.9 to 0.3: {rate(100, 50, 0.9, 0.3):.1%}")
+
+
 def drift(trials: int) -> None:
     """Print how often the check says that a judge has changed, for judges that only vary and for some that changed."""
     random, labels = np.random.default_rng(0), np.repeat([0.0, 1.0], PER_SIDE)
@@ -256,7 +275,7 @@ def drift(trials: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["errors", "nq301", "peeking", "alarms", "drift"])
+    parser.add_argument("study", choices=["errors", "nq301", "peeking", "alarms", "later", "drift"])
     parser.add_argument("--settings", type=int, default=240)
     parser.add_argument("--trials", type=int, default=1000, help="for each setting")
     parser.add_argument("--draws", type=int, default=100, help="of labels from NQ301")
@@ -267,6 +286,8 @@ if __name__ == "__main__":
         peeking()
     elif arguments.study == "drift":
         drift(arguments.trials)
+    elif arguments.study == "later":
+        later(arguments.trials)
     elif arguments.study == "alarms":
         alarms(arguments.trials)
     else:

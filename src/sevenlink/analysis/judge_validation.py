@@ -21,6 +21,10 @@ from sevenlink.records.schemas import SCHEMAS
 from sevenlink.stats.judges import CARRIED, Verdicts, carried
 from sevenlink.stats.means import observed_units
 
+# The check on later labels gets this share of alpha. It often compares a few labels with many, where `unlike_hit_rate`
+# errs more often than its alpha says, and a false alarm ends a validation for all later runs.
+FOR_LATER_LABELS = 1 / 8
+
 _SUBJECTS = {
     "agreement": ("agreement", None),
     "hit_pass": ("the hit rate on people's passes", "pass"),

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sevenlink.analysis.judge_validation import Validation
+from sevenlink.analysis.judge_validation import FOR_LATER_LABELS, Validation
 from sevenlink.analysis.scores import Scores
 from sevenlink.core.values import digest
 from sevenlink.engine.caller import Caller
@@ -116,7 +116,8 @@ def _is_contradicted(job: Job, criterion: Criterion, records: Records) -> bool:
                 later |= {pair["content"]: pair for pair in with_recorded_verdicts(judged, unknown)}
     every = [*pairs, *(bounded(pair | {"criterion": criterion.name}, criterion) for pair in later.values())]
     is_later = np.arange(len(every)) >= len(pairs)
-    return bool(Validation(validation_record(every), criterion.name).unlike(is_later, job.spec.whole_alpha))
+    alpha = job.spec.whole_alpha * FOR_LATER_LABELS
+    return bool(Validation(validation_record(every), criterion.name).unlike(is_later, alpha))
 
 
 def _baseline_labelled(job: Job) -> dict[str, Record]:
