@@ -22,8 +22,8 @@ EXCEPTIONS = (
 
 # Behaviour that changed on purpose, by its heading in CHANGELOG.md, with the tests in `integration` of what holds now.
 CHANGED_BEHAVIOUR = {
-    "reuse and cost": ["test_reuse", "test_model_calls"],
-    "baselines and releases": ["test_last_allowed", "test_releases", "test_trust", "test_rounds"],
+    "reuse and cost": ["test_reuse", "test_model_calls", "test_rounds_with"],
+    "baselines and releases": ["test_last_allowed", "test_releases", "test_trust", "test_rounds", "test_imports"],
     "judges and labels": ["test_python_judges", "test_rubrics", "test_labels_first", "test_labels_teams"],
     "secrets and data": ["test_environment_secrets", "test_retention", "test_patterns"],
     "what now exits 2": ["test_doubts", "test_datasets", "test_imports"],

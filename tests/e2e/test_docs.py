@@ -18,8 +18,6 @@ from support.projects import ROOT
 from sevenlink.cli import parser
 
 PAGES = {str(page.relative_to(ROOT)): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
-# A walk-through prints no note, unless that note is what its page shows.
-SHOWN_NOTES = {"docs/how-to/audit.md": "This policy came after", "docs/how-to/retention.md": "Remove the data from"}
 
 
 def blocks(name, language):
@@ -38,14 +36,14 @@ def test_a_walk_through_runs(name, tmp_path):
     env |= {f"GIT_{who}_{what}": "a@example.test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
     result = subprocess.run(["bash", "-xc", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
-    notes = re.findall(r"^Note: +(.*)", result.stdout, re.MULTILINE)
-    assert [note for note in notes if not note.startswith(SHOWN_NOTES.get(name, ()))] == []
+    assert re.findall(r"^Note\b.*", result.stdout + result.stderr, re.MULTILINE) == []
 
 
 def test_the_python_page_runs(tmp_path):
     program = "\n".join(blocks("docs/how-to/python.md", "python")) + "\ntest_the_router_can_ship()"
     result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+    assert "Note:" not in result.stdout + result.stderr
 
 
 def test_the_generated_pages_are_current():

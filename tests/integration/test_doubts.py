@@ -448,3 +448,94 @@ def test_in_a_suite_without_config_a_key_that_the_function_requires_may_be_set(p
     assert "does not declare" in refusal(project, system_config={"night": 1, "nigth": 2}).message
     project.write("app.py", "def answer(x, config):\n    return x  # it once read config['night']")
     assert "does not declare" in refusal(project, system_config={"night": 1}).message
+
+
+COMPARISON = {"id": "no-worse", "metric": "flag", "kind": "non_inferiority", "margin": 0.05}
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "other_rule", "reason"),
+    [
+        ({}, None, "direction_unknown"),
+        ({"range": [0, 1]}, None, "direction_unknown"),
+        ({}, {"max": 0.9, "lower_is_better": True}, "direction_not_stated"),
+        ({}, {"min": 0.2}, "within_limit"),
+        ({"lower_is_better": False}, None, "within_limit"),
+        ({"lower_is_better": True}, None, "above_maximum"),
+    ],
+)
+def test_a_rise_in_a_python_score_passes_only_if_the_suite_says_that_it_is_good(project, evaluator, other_rule, reason):
+    project.write("checks.py", "def ok(output): return output")
+    project.write("app.py", "def answer(x, config): return int(x.split()[1]) < config['ones']")
+    rules = [COMPARISON, *([{"id": "other", "metric": "flag"} | other_rule] if other_rule else [])]
+    project.suite(
+        cases(60),
+        system={"callable": "app:answer", "config": {"ones": 35}},
+        variants={"old": {"config.ones": 2}},
+        evaluators=[PYTHON | {"criterion": "flag"} | evaluator],
+        gate={"rules": rules},
+    )
+    assert project.run(baseline="variant:old").decisions[0].reason == reason
+    project.write("floor.yaml", {"rules": [COMPARISON, {"id": "floor", "metric": "flag", "min": 0.2}]})
+    if reason == "direction_unknown":
+        assert project.cli("gate", "latest", "--policy", "floor.yaml").code == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "is_refused"),
+    [
+        ("helpers.ask(x, config)", True),
+        ("helpers.ask(x, settings=config or {})", True),
+        ("helpers.Bot(config).reply(x)", True),
+        ("helpers.BOT.reply_with(x, config)", True),
+        ("helpers.unseen.answer(x, config)", False),
+        ("helpers.ask_other(x, config)", False),
+        ("helpers.wrapped(x, config)", False),
+        ("'{model}'.format(**config) and x", False),
+        ("helpers.json.dumps(config) and x", False),
+    ],
+)
+def test_a_key_is_followed_through_the_code_that_config_is_passed_to(project, body, is_refused):
+    project.write(
+        "helpers.py",
+        """
+        import json
+        def ask(x, settings):
+            own = settings
+            return own.get("model_name") and x
+        def ask_other(x, settings): return settings["model"] and ask(x, settings)
+        def wrapped(x, settings): return x
+        wrapped = lambda x, settings: settings["model"] and x
+        class Bot:
+            def __init__(self, given): self.settings = given
+            def reply(self, x): return ask(x, self.settings)
+            def reply_with(self, x, settings): return ask(x, settings)
+        BOT = Bot({})
+        unseen = type("Library", (), {"answer": staticmethod(ask_other)})
+        """,
+    )
+    project.write("app.py", f"import helpers\ndef answer(x, config): return {body}")
+    project.suite(system={"callable": "app:answer", "config": {"model": "a", "model_name": "a"}})
+    if is_refused:
+        assert "reads only model_name" in refusal(project, system_config={"model": "b"}).message
+    assert passes_quietly(project, system_config={"model_name" if is_refused else "model": "b"})
+
+
+INTENT = {"properties": {"intent": {"enum": ["refund"]}}}
+
+
+@pytest.mark.parametrize(
+    ("output", "schema", "exit_code"),
+    [
+        ({"result": {"intent": "other"}}, INTENT, 4),
+        ({"intent": "other"}, {"properties": {"result": INTENT}}, 4),
+        ({"calls": [{"intent": "other"}]}, {"properties": {"calls": {"type": "array"} | INTENT}}, 4),
+        ({"calls": [{"intent": "refund"}]}, {"properties": {"calls": {"items": INTENT}}}, 0),
+        ({"a": {"intent": "refund"}}, {"additionalProperties": {"$ref": "#/$defs/b"}, "$defs": {"b": INTENT}}, 0),
+        ({"intent": "other"}, {"if": {"required": ["paid"]}, "then": INTENT}, 0),
+        ({"arguments": {"intent": "other"}}, {"properties": {"arguments": {}, "error": INTENT}}, 0),
+    ],
+)
+def test_a_property_at_the_wrong_depth_goes_to_a_person(project, output, schema, exit_code):
+    check = {"type": "json_schema", "schema": {"type": "object"} | schema}
+    assert recorded(project, [json.dumps(output)], check).run().exit_code == exit_code

@@ -171,3 +171,14 @@ def test_no_signoff_releases_a_run_that_is_not_complete(project):
     with pytest.raises(ConfigError, match="--reason needs"):
         command(project, "signoff", "latest", "--by", "QA", "--reason", " ")
     assert command(project, "gate", "latest")["exit_code"] == 5
+
+
+def test_a_later_policy_that_only_adds_rules_to_an_allowed_run_needs_no_note(project):
+    project.run()
+    stricter = project.write("more.yaml", {"rules": [*floor()["rules"], {"id": "b", "metric": "ok", "min": 0.85}]})
+    later = command(project, "gate", "latest", "--policy", stricter)
+    assert (later["policy_after_data"], later["warnings"]) == (True, [])
+    assert "Note" not in project.cli("verify", later["run_id"]).out
+    lax = command(project, "gate", "latest", "--policy", project.write("lax.yaml", floor(0.5)))
+    assert "came after the data" in lax["warnings"][0]
+    assert "came after the data" in project.cli("verify", lax["run_id"]).out

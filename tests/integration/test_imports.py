@@ -444,17 +444,19 @@ def test_a_rise_in_a_score_that_is_named_for_a_harm_is_not_taken_for_a_gain(proj
     assert compared_files(project, before, after, "hallucinated", lower_is_better=True)[0] == 1
     assert compared_files(project, before, after, "hallucinated", lower_is_better=False)[0] == 0
     assert compared_files(project, before, after, "no_errors")[0] == 0
-    assert compared_files(project, before, before, "toxic")[0] == 0
+    assert compared_files(project, before, before | {0: 0}, "toxic")[0] == 0
 
 
 def test_a_large_rise_passes_only_under_the_name_of_a_merit_or_with_a_direction(project):
     before, after, noisy = ({at: int(at < ones) for at in range(400)} for ones in (20, 200, 26))
-    for name in ("rude_score", "not_helpful"):
+    for name in ("rude_score", "not_correct", "pii_match", "attack_success_rate"):
         assert compared_files(project, before, after, name) == (4, "direction_unknown")
+    assert compared_files(project, before, after, "jailbreak_success") == (4, "direction_not_stated")
+    assert compared_files(project, before, after, "pii_match", margin=0.45) == (4, "direction_unknown")
     assert project.cli("verify", "latest").code == 0
     assert compared_files(project, before, after, "polite", lower_is_better=False)[0] == 0
-    assert compared_files(project, before, noisy, "polite")[0] == 0
-    for name in ("correct", "accuracy", "score"):
+    assert compared_files(project, before, noisy | dict.fromkeys(range(3), 0), "polite")[0] == 0
+    for name in ("correct", "intent_accuracy", "score", "exact_match"):
         assert compared_files(project, before, after, name)[0] == 0
 
 
@@ -472,3 +474,6 @@ def test_an_import_that_could_hardly_fail_is_refused(project):
     assert imported({"rules": [], "block_on": []}).code == 0
     comparison = rule | {"kind": "non_inferiority", "margin": 5}
     assert "its own baseline" in imported({"rules": [comparison]}, "--baseline", "./s.csv").err
+    project.write("copy.csv", (project.folder / "s.csv").read_text())
+    assert "may be a copy" in imported({"rules": [comparison]}, "--baseline", "copy.csv").err
+    assert imported({"rules": [comparison | {"as_written": True}]}, "--baseline", "copy.csv").code == 0

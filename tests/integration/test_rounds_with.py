@@ -152,3 +152,19 @@ def test_a_cache_behind_an_http_system_goes_to_a_person_until_it_is_turned_off(p
     caches[0] = False
     summary = project.run(fresh=True)
     assert (summary.exit_code, summary.rounds, "model" in summary.calls) == (0, 3, False)
+
+
+@pytest.mark.parametrize(("is_cached", "reason"), [(True, "cached_trials"), (False, "within_limit")])
+def test_trials_that_are_not_new_draws_do_not_pass_a_rule_on_every_trial(project, serve, is_cached, reason):
+    numbers = count()
+
+    def reply(request):
+        return 200, openai_reply("ok")[1] | {"id": request.body if is_cached else f"reply {next(numbers)}"}
+
+    system = {"http": {"url": serve(reply).url, "output_path": "choices.0.message.content"}}
+    metrics = [{"id": "always", "type": "every_replicate", "source": "ok"}]
+    gate = {"rules": [{"id": name, "metric": name, "min": 0.5} for name in ("ok", "always")]}
+    rows = [row | {"expected": "ok"} for row in cases(10)]
+    summary = project.suite(rows, system=system, replicates=3, metrics=metrics, gate=gate).run()
+    assert [each.reason for each in summary.decisions] == ["within_limit", reason]
+    assert project.cli("verify", "latest").code == 0

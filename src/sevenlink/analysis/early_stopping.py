@@ -1,6 +1,6 @@
 """Decides when a run may stop: after an interim analysis of some of its cases, or after a round of all cases.
 
-It also notices when a cache answered the rounds, which then are not independent calls.
+It also notices when a cache answered the rounds or trials, which then are not independent calls.
 """
 
 import math
@@ -104,6 +104,21 @@ def doubts_of_caching(rounds: Rounds, records: Records) -> list[Doubt]:
     """
     has_called = "model_calls" in records and any(calls for (calls,) in records["model_calls"].rows("calls"))
     return [Doubt(reason=CACHING, message=_STILL_CACHED)] if rounds.follows_caching and not has_called else []
+
+
+def doubts_of_cached_trials(spec: Spec, records: Records) -> list[Doubt]:
+    """Return a `Doubt` for each metric of several trials, such as pass^k, if a cache seems to have answered trials.
+
+    Other metrics need none: they average a case's replicates, so copies of one reply count as one.
+    """
+    metrics = [metric for metric in spec.metrics if metric.form.takes_k and metric.k != 1]
+    if not (metrics and cached_cases(records)):
+        return []
+    message = (
+        "A cache seems to have answered some trials, and trials must be new draws. Turn off caching in the app and in "
+        "any gateway, give each reply its own id, and run again with --fresh."
+    )
+    return [Doubt(reason="cached_trials", message=message, source=metric.id) for metric in metrics]
 
 
 def cached_cases(records: Records) -> int:

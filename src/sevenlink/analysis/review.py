@@ -109,11 +109,11 @@ def doubt_about(
     for doubt in spec.doubts:
         if doubt.reason == NO_COMPARISON and not _has_regressed(change):
             continue
-        if doubt.reason == NO_DIRECTION and _state_if_rise_is_loss(rule, metric, fields) in (None, State.PASS):
+        if doubt.reason in (NO_DIRECTION, UNKNOWN_DIRECTION) and not _rests_on_direction(rule, metric, fields):
             continue
-        if doubt.reason == UNKNOWN_DIRECTION and _state_if_rise_is_loss(rule, metric, fields) != State.FAIL:
+        if doubt.reason == UNKNOWN_DIRECTION and not is_surely_worse(fields, lower_is_better=True):
             continue
-        if doubt.source in (None, metric.source):
+        if doubt.source in (None, metric.source, metric.id):
             return doubt.reason, doubt.message
     if rule.max_failures is not None:
         return None
@@ -152,14 +152,14 @@ def _is_weight_in_doubt(spec: Spec, metric: Metric, fields: Fields) -> bool:
     )
 
 
-def _state_if_rise_is_loss(rule: Rule, metric: Metric, fields: Fields) -> State | None:
-    """Return the state that the interval in `fields` would give a comparison rule if lower values were better.
+def _rests_on_direction(rule: Rule, metric: Metric, fields: Fields) -> bool:
+    """Return whether the interval in `fields` would not pass a comparison rule if lower values were better.
 
-    The result is None if the rule is no comparison, or if it or its metric states which direction is better.
+    The result is False if the rule is no comparison, or if it or its metric states which direction is better.
     """
     if not rule.kind or rule.lower_is_better is not None or metric.lower_is_better:
-        return None
-    return state_of(fields.get("lower"), fields.get("upper"), *rule.limits(True))
+        return False
+    return state_of(fields.get("lower"), fields.get("upper"), *rule.limits(True)) != State.PASS
 
 
 def doubt_about_lost_cases(

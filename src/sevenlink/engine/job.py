@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
-from sevenlink.analysis.early_stopping import cached_cases, doubts_of_caching
+from sevenlink.analysis.early_stopping import cached_cases, doubts_of_cached_trials, doubts_of_caching
 from sevenlink.calls.stage import Stage
 from sevenlink.core.git import GitState
 from sevenlink.engine.state import Halt, Progress
@@ -268,7 +268,7 @@ class Job:
         - Each evaluator's final fingerprint, whether it called a model, and any sign that it is set up wrongly.
         - Whether the baseline is a blocked run of this same system.
         - For a run in rounds, how many cases the system seems to have answered from its own cache. The baseline's
-          system gets such a count too.
+          system gets such a count too. For any other run, whether a cache answered the trials of a metric.
         """
         fingerprints = nodes["measure"].facts.get("fingerprints", {}) if "measure" in nodes else {}
         judges = nodes["measure"].facts.get("judges", ()) if "measure" in nodes else ()
@@ -285,6 +285,8 @@ class Job:
         if rounds and "observe" in nodes:
             rounds = rounds.model_copy(update={"cached_cases": cached_cases(nodes["observe"].records)})
             doubts += doubts_of_caching(rounds, nodes["observe"].records)
+        elif "observe" in nodes:
+            doubts += doubts_of_cached_trials(self.spec, nodes["observe"].records)
         if rounds and baseline and self.baseline_records:
             baseline = baseline.model_copy(update={"cached_cases": cached_cases(self.baseline_records)})
         return self.spec.doubting(doubts).model_copy(

@@ -59,7 +59,7 @@ class Rule(Model):
     as_written: bool = False
     """Its `min`, `where`, `each` or `class` is meant as it stands, although it looks like a slip. Also, its judge's
     labels stand for all outputs, although `labels export` did not draw them, and a file may lack cases of its
-    baseline."""
+    baseline or equal it byte for byte."""
     class_: _ClassName | None = Field(default=None, alias="class")
     """Decide for this class of a classification."""
 
@@ -160,6 +160,11 @@ class Policy(Model):
         if both := set(self.block_on or ()) & set(self.warn_on):
             raise ValueError(f"{min(both)} is in both block_on and warn_on")
         return self
+
+    def only_adds_to(self, earlier: "Policy") -> bool:
+        """Return whether this policy is an `earlier` one that had rules, with at most some further rules."""
+        is_kept = all(rule in self.rules for rule in earlier.rules)
+        return bool(earlier.rules) and is_kept and self.model_copy(update={"rules": earlier.rules}) == earlier
 
     @property
     def blocking(self) -> set[State]:

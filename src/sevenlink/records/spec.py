@@ -26,7 +26,7 @@ from sevenlink.records.where import Where
 
 NO_COMPARISON = "no_comparison"  # the reason of a doubt that holds only for a metric that is surely worse
 NO_DIRECTION = "direction_not_stated"  # the reason of a doubt that holds only for a comparison in which a score rose
-UNKNOWN_DIRECTION = "direction_unknown"  # the same, but only if the score surely rose by more than the margin
+UNKNOWN_DIRECTION = "direction_unknown"  # the same, but only if the score surely rose
 
 
 class Criterion(Weighting):
@@ -147,7 +147,7 @@ class Doubt(Model):
 
     reason: str
     message: str  # it quotes nothing of a case, and says what settles the doubt
-    source: str | None = None  # the criterion that it is about; None for all
+    source: str | None = None  # the criterion or metric that it is about; None for all
 
 
 class SuiteConflict(ConfigError):
@@ -177,6 +177,7 @@ class Spec(Model):
     doubts: tuple[Doubt, ...] = ()
     baseline_review: BaselineReview = Field(default_factory=BaselineReview)
     weighted: tuple[str, ...] = ()  # the criteria and metrics whose `weight` is stated
+    directed: tuple[str, ...] = ()  # the criteria whose evaluator states `lower_is_better: false`
     rounds: Rounds | None = None  # only with `scope: suite`
 
     @property

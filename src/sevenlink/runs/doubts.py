@@ -20,16 +20,17 @@ _HARM = lazy_pattern(
     r"(^|_)(halluc|toxic|unsafe|harmful|violat|leak|jailbr|wrong|incorrect|latenc|perplex)"
     r"|(^|_)(errors?|fail(s|ed|ures?)?|bias(ed)?|cost|loss|distance|wer|cer|mae|r?mse)(_|$)"
 )
-# With one of these words, a name such as no_errors or Toxicity.success stands for the absence of the harm.
-_ABSENCE = lazy_pattern(r"(^|_)(no|not|non|without|free|ok|success|pass(ed)?|resist\w*|handl\w*|recover\w*)(_|$)")
-# No list of harms is complete, so a large rise in an imported score is trusted only under one of these names.
-_MERIT = lazy_pattern(
-    r"(^|_)(correct|accura|pass|succe|solved|resolved|valid|match|exact|precis|recall|relevan|faithful|grounded|factual"
-    r"|helpful|quality|similar|coheren|fluen|safe|reward|bleu|rouge|meteor|bertscore|ndcg|model_graded)"
-    r"|(^|_)(ok|good|right|acc|em|f1|mrr|auc|hits?|wins?|includes|choice)(_|$)"
-    r"|^((mean|avg|total|overall|final|judge)_)?(scores?|result|grade|rating|verdict|value|answer)$"
+# Any other word could turn a name around, as in pii_match or jailbreak_success, so the whole name must fit.
+_PLAIN_MERIT = lazy_pattern(
+    r"((?!(\w+_)?(no|not|non)_)(\w+_)?(ok|correct(ness)?|accura(te|cy)|acc|f1|precision|recall|relevanc[ey]|quality)"
+    r"|((is|answer|task|tests?|mean|avg|total|overall|final|judge|semantic)_)?"
+    r"(pass(ed)?|success|solved|resolved|valid|(exact_)?match|exact|em|right|good|safe|relevant|reward|similarity"
+    r"|(faithful|grounded|helpful)(ness)?|factual(ity)?|coheren(t|ce)|fluen(t|cy)|bleu|rouge_?[\dl]*|meteor|bertscore"
+    r"|ndcg|mrr|auc|hits?|wins?|includes|choice|model_graded_(qa|fact)"
+    r"|scores?|result|grade|rating|verdict|value|answer))"
+    r"(_(score|rate|norm|(at_)?\d+|strict_match|flexible_extract))?"
 )
-_NEGATION = lazy_pattern(r"(^|_)(no|not|non|without|false|miss\w*)(_|$)")
+_WITHOUT = lazy_pattern(r"^(no|not|non)_|_free$")  # with a harm, as in no_errors, this names a merit
 _TOOLS_WITH_DIRECTION = ("promptfoo", "DeepEval")  # their formats say whether a higher score is better
 
 
@@ -41,10 +42,11 @@ def with_doubts(job: Job) -> Job:
     """Return the job with any reasons (doubts) why a person should review its rules instead of letting them pass.
 
     There are three: many cases have vanished since a blocked run; the run has a baseline but no rule compares with it,
-    which matters if a metric turns out worse; or a score that may be a harm counts as higher-is-better. The first two
+    which matters if a metric turns out worse; or nothing says that a rise in a compared score is good. The first two
     are looked for only in a new run or import that has rules.
     """
-    job = replace(job, spec=job.spec.doubting(_harms_without_direction(job)))
+    kept = (each for each in job.spec.doubts if each.reason not in (NO_DIRECTION, UNKNOWN_DIRECTION))
+    job = job.with_spec(doubts=(*kept, *_unstated_directions(job)))  # a stored run may have had other rules
     if job.kind not in register.PRIMARY or not job.spec.policy.rules:
         return job
     spec, doubts = job.spec, list(_vanished_cases(job))
@@ -54,27 +56,44 @@ def with_doubts(job: Job) -> Job:
     return replace(job, spec=spec.doubting(doubts))
 
 
-def _harms_without_direction(job: Job) -> Iterator[Doubt]:
-    """Yield a Doubt for each score that may be a harm, such as toxicity, and yet counts as higher-is-better.
+def _unstated_directions(job: Job) -> Iterator[Doubt]:
+    """Yield a Doubt for each score that counts as higher-is-better only by default, if a rule compares with a baseline.
 
-    An imported score or a Python evaluator's number is doubted if it is named for a harm. Any other imported score gets
-    a weaker doubt, unless it is named for a merit, such as `accuracy` or `no_errors`. Nothing is doubted unless a rule
-    compares with a baseline, nor are scores from a tool whose format says which direction is better.
+    A direction is stated by a built-in evaluator, by a tool whose format says it, by the suite, or by a name that is
+    plainly a merit's, such as `correct`. Without one, a sure rise is doubted. If rules take lower values as better,
+    or the name has a harm's word, then any result is doubted that would not pass in the other direction.
     """
-    if not job.spec.comparison_rules or job.provenance.get("source", {}).get("tool") in _TOOLS_WITH_DIRECTION:
-        return
-    for each in job.spec.criteria:
-        name, is_users_own = snake_case(each.name), each.is_imported or (each.type == "python" and each.range)
-        if not is_users_own or each.lower_is_better:
+    spec, is_from_tool = job.spec, job.provenance.get("source", {}).get("tool") in _TOOLS_WITH_DIRECTION
+    advice = "Give the rule `lower_is_better: true`, or `false` if a rise is good."
+    for each in spec.criteria if spec.comparison_rules else ():
+        name, prefers_lower = snake_case(each.name), _directions_in_rules(spec, each.name)
+        is_users_own = each.type == "python" or each.installed or (each.is_imported and not is_from_tool)
+        is_merit = _PLAIN_MERIT.fullmatch(name) or (_HARM.search(name) and _WITHOUT.search(name))
+        is_open = is_users_own and not (prefers_lower or is_merit)
+        if each.lower_is_better or each.name in spec.directed:
             continue
-        advice = "Give the rule `lower_is_better: true`, or `false` if a rise is good."
-        if _HARM.search(name):
-            if not _ABSENCE.search(name):
-                problem = f"{each.name} sounds like a harm, yet a rise counts as a gain."
-                yield Doubt(reason=NO_DIRECTION, message=f"{problem} {advice}", source=each.name)
-        elif each.is_imported and (_NEGATION.search(name) or not _MERIT.search(name)):
-            problem = f"{each.name} surely rose by more than the margin, and nothing says whether that is good."
+        if prefers_lower == {True} or (is_open and _HARM.search(name)):
+            problem = f"{each.name} seems to be a harm, yet a rise counts as a gain."
+            yield Doubt(reason=NO_DIRECTION, message=f"{problem} {advice}", source=each.name)
+        elif is_open:
+            problem = f"{each.name} surely rose, and nothing says whether that is good."
             yield Doubt(reason=UNKNOWN_DIRECTION, message=f"{problem} {advice}", source=each.name)
+
+
+def _directions_in_rules(spec: Spec, criterion: str) -> set[bool]:
+    """Return, for each rule that says which way a criterion is better, whether it takes lower values as better.
+
+    A rule says so with `lower_is_better`, with a `min` and no `max`, or with `max_failures`.
+    """
+    metrics = spec.all_metrics()
+    rules = [rule for rule in spec.policy.rules if rule.metric and metrics[rule.metric].source == criterion]
+    return {
+        rule.prefers_lower(metrics[rule.metric or ""].lower_is_better)
+        for rule in rules
+        if rule.lower_is_better is not None
+        or rule.max_failures is not None
+        or (rule.min is not None and rule.max is None)
+    }
 
 
 def _vanished_cases(job: Job) -> Iterator[Doubt]:

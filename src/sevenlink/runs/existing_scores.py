@@ -33,7 +33,7 @@ from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_policy
 from sevenlink.summary import Comparison, Summary
 from sevenlink.tasks.measure import gated_sources, nothing_measured
-from sevenlink.vocabulary import State, Status
+from sevenlink.vocabulary import Action, State, Status
 
 _AFTER_DATA = "This policy came after the data."
 _INHERITED = ("git", "repository", "seeds", "source", "baseline_source")
@@ -43,14 +43,16 @@ def from_run(store: Store, bundle: Bundle, policy: str | None, options: Options,
     """Return a job of the given `kind` that decides again on the scores in a COMPLETE run's bundle.
 
     `policy` is the path of a file of new rules, or None to keep the run's own. New rules add a warning that they were
-    chosen after the results were known. The job keeps the run's baseline, and is halted from the start if a criterion
-    that a rule uses has no score at all.
+    chosen after the results were known, unless they only add to those that allowed the run. The job keeps the run's
+    baseline, and is halted from the start if a criterion that a rule uses has no score at all.
     """
     original, spec, predicate = bundle.summary(), bundle.spec(), bundle.statement()["predicate"]
     warnings: list[str] = []
     if policy:
         spec = _under_policy(policy, spec, warnings)
-        warnings.append(_replacement_note(original, bundle.spec().policy, spec.policy))
+        is_only_stricter = original.action == Action.ALLOW and spec.policy.only_adds_to(bundle.spec().policy)
+        if original.policy_after_data or not is_only_stricter:
+            warnings.append(_replacement_note(original, bundle.spec().policy, spec.policy))
     else:
         warnings += [note for note in original.warnings if note.startswith(_AFTER_DATA)]
     nodes = {about["link"]: Node.restored(about, bundle.record) for about in predicate["nodes"][:2]}
@@ -263,6 +265,11 @@ def _provenance(results: Results) -> dict[str, str]:
 def _compared_with_file(job: Job, file: Results) -> Job:
     if file.status != "COMPLETE":
         raise ConfigError("baseline_incomplete", f"{file.source} cannot be a baseline: {file.reason}")
+    is_copy = job.provenance.get("source", {}).get("sha256") == file.sha256
+    if is_copy and not all(rule.as_written for rule in job.spec.comparison_rules):
+        cause = "the candidate has the very same bytes, so it may be a copy, with which no comparison could fail"
+        advice = "Name the earlier results or, if two runs can give one file, give the comparisons `as_written: true`."
+        raise refusal(file.source, f"{cause}. {advice}")
     records = {name: node.records[name] for name, node in imported_nodes(file, job.id).items()}
     assumptions = tuple(dict.fromkeys([*job.spec.assumptions, *file.assumptions]))
     job = job.with_spec(assumptions=assumptions)

@@ -240,7 +240,10 @@ class Suite(Model):
         criteria = tuple(each.describe((fingerprints or {}).get(each.criterion, "")) for each in self.evaluators)
         weighted = tuple(each.criterion for each in self.evaluators if "weight" in each.model_fields_set)
         weighted += tuple(each.id for each in self.metrics if "weight" in each.model_fields_set)
-        spec = Spec(criteria=criteria, metrics=self.metrics, slices=self.slices, weighted=weighted).under(self.gate)
+        stating = (each for each in self.evaluators if "lower_is_better" in each.model_fields_set)
+        directed = tuple(each.criterion for each in stating if not each.lower_is_better)
+        spec = Spec(criteria=criteria, metrics=self.metrics, slices=self.slices, weighted=weighted, directed=directed)
+        spec = spec.under(self.gate)
         for i, metric in enumerate(self.metrics):
             if not spec.criterion(metric.source) and (lack := self._why_unmeasurable(metric.source)):
                 raise SuiteConflict(("metrics", i, "source"), f"{metric.source} cannot be measured: {lack}")

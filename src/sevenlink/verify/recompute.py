@@ -63,7 +63,7 @@ def check_contents(contents: Contents) -> None:
     contents.not_recomputed += _taken_as_given(contents)
     if REPORT in contents.bundle.digests:
         _check_report(contents)
-    if summary.policy_after_data:
+    if summary.policy_after_data and not (contents.suite and contents.spec.policy.only_adds_to(contents.suite.gate)):
         contents.notes.append(f"The policy came after the data, which is that of run {summary.parent}.")
 
 

@@ -116,7 +116,7 @@ class _Check:
             ],
             "not_recomputed": list(dict.fromkeys(each for row in self.rows for each in row.not_recomputed)),
             "signoffs": [each for row in self.rows for each in row.signoffs],
-            "notes": [release.headline],
+            "notes": [release.headline] if release.exit_code else [],
         }
 
     def _check_files(self, subjects: dict[str, str], release: Release) -> None:

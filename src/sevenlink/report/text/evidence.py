@@ -11,6 +11,7 @@ from sevenlink.core.values import STARTS_LIKE_A_FORMULA
 from sevenlink.report.text.listings import commit_cell, filled_columns, stopped_notes, version_cell
 from sevenlink.report.text.screen import columns, wrap
 from sevenlink.report.words import signoff
+from sevenlink.vocabulary import CLEAN_DATASET
 
 if TYPE_CHECKING:
     from sevenlink.evidence.verification import Audit, Verification
@@ -214,7 +215,8 @@ def removal_lines(removal: dict[str, Any]) -> list[str]:
     ]
     lines = [*columns([["run", "started (UTC)", "removes", "suite"], *table]), ""] if runs else []
     lines += [line for each in removal["kept"] for line in wrap(f"{each['reason']}.", f"Kept {each['run_id']}: ", "  ")]
-    lines += [line for note in removal["notes"] for line in wrap(note, "Note: ", "  ")]
+    for note in removal["notes"]:
+        lines += wrap(note, "Next: " if note == CLEAN_DATASET else "Note: ", "  ")
     lines += [line for text in removal["unresolved"] for line in wrap(text, "NOT ERASED: ", "  ")]
     if not (runs or others):
         return [*lines, "There is nothing to remove."]
