@@ -246,3 +246,18 @@ def test_joined_calls_keep_a_sub_agents_call_and_leave_out_an_example():
         ("delegate", True),
         ("refund", False),
     ]
+
+
+@pytest.mark.parametrize("ids", [("old", "new"), (None, None), ("same", "same")])
+def test_a_call_that_repeats_one_of_an_earlier_turn_gets_its_own_result(ids):
+    def calling(call_id):
+        return {"role": "assistant", "tool_calls": [{"id": call_id, "function": {"name": "stock", "arguments": "{}"}}]}
+
+    def result(call_id, text):
+        return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+    asked = [calling(ids[0]), result(ids[0], "5 left"), {"role": "user", "content": "And now?"}]
+    later = [*asked, calling(ids[1]), result(ids[1], "none left")]
+    pairs = [(asked, calling(ids[1])), (later, {"content": "None"})]
+    transcript = join_exchanges(read_exchange({"messages": a}, {"choices": [{"message": b}]}) for a, b in pairs)
+    assert [call.result["content"] for call in tool_calls(transcript)] == ["none left"]

@@ -1,14 +1,14 @@
 """Reads a request to a model together with its reply, and joins all such pairs of one case into a transcript."""
 
-import json
-from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
-from sevenlink.core.transcript import OFFERED, Message, Transcript, last_turn, tool_calls, unfit, with_offered
+from sevenlink.core.transcript import OFFERED, Message, Transcript, last_turn, unfit, with_offered
 from sevenlink.readers.bodies import ModelReply, read_body
+from sevenlink.readers.joining import JoinedTranscript
 from sevenlink.readers.messages import each_call_once, read_messages
-from sevenlink.readers.parts import Json, changed, json_within, message, offered_tools
+from sevenlink.readers.parts import changed, json_within, offered_tools
 from sevenlink.readers.streams import parse_events, read_stream
 
 
@@ -79,62 +79,18 @@ def join_exchanges(exchanges: Iterable[Exchange]) -> Transcript:
     A request may hold a tool call that none of the replies made. If that call comes after the user's last message, it
     is added. If it comes before, it is left out, because it belongs to an example or an earlier turn.
     """
-    joined, offered = _Joined(), set[str]()
+    joined, offered, said = JoinedTranscript(), set[str](), set[tuple[str, str]]()
+
+    def is_new(turn: int, at: int, each: Message) -> bool:
+        key = each["role"], each["content"]
+        if key in said or (each["role"] == "user" and at != turn):
+            return False
+        said.add(key)
+        return True
+
     for exchange in exchanges:
-        joined.add_request([changed(each, {OFFERED: None}) for each in exchange.asked])
-        joined.add_reply(exchange.reply.messages)
+        turn = last_turn(exchange.asked)
+        joined.add_prompt([changed(each, {OFFERED: None}) for each in exchange.asked], turn, partial(is_new, turn))
+        joined.add(exchange.reply.messages)
         offered.update(exchange.offered)
     return with_offered(each_call_once(joined.messages), offered)
-
-
-class _Joined:
-    """Builds a transcript from successive requests and replies, skipping what a request repeats of earlier ones."""
-
-    def __init__(self) -> None:
-        self.messages: Transcript = []
-        self._said = set[tuple[str, str, str | None]]()
-        self._made = defaultdict[str, list[Json]](list)  # calls, by name and arguments
-        self._by_id: dict[tuple[str, str], Json] = {}
-        self._answered = set[int]()  # the identities of the calls that have their result
-
-    def add_reply(self, reply: Transcript) -> None:
-        calls = [call for each in reply for call in each.get("tool_calls", ())]
-        for call, paired in zip(calls, tool_calls(reply)):
-            self._made[_key(call)].append(call)
-            if "id" in call:
-                self._by_id[call["id"], call["name"]] = call
-            if paired.result:
-                self._answered.add(id(call))
-        self.messages += reply
-
-    def add_request(self, asked: Transcript) -> None:
-        turn = last_turn(asked)
-        paired = tool_calls(asked)
-        results = {id(call.result) for call in paired}
-        calls, seen = iter(paired), Counter[str]()
-        for at, each in enumerate(asked):
-            for call, (_, _, _, result, *_) in zip(each.get("tool_calls", ()), calls):
-                key = _key(call)
-                seen[key] += 1
-                made = self._by_id.get((call.get("id"), call["name"])) or next(
-                    iter(self._made[key][seen[key] - 1 :]), None
-                )
-                if made is None and at >= turn:
-                    made = call
-                    self.add_reply([message("assistant", tool_calls=[call])])
-                if made and result and id(made) not in self._answered:
-                    self._answered.add(id(made))
-                    self.messages.append(changed(result, {"tool_call_id": made.get("id")}))
-            is_lone_result = each["role"] == "tool" and id(each) not in results
-            if each["role"] == "system" or is_lone_result or (at == turn and each["role"] == "user"):
-                self._add_once(each)
-
-    def _add_once(self, each: Message) -> None:
-        key = each["role"], each["content"], each.get("tool_call_id")
-        if key not in self._said:
-            self._said.add(key)
-            self.messages.append(each)
-
-
-def _key(call: Json) -> str:
-    return json.dumps([call["name"], call["arguments"]], sort_keys=True)

@@ -1,11 +1,12 @@
 """Builds the transcript of a trace from its model calls and tool runs."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from sevenlink.core.transcript import Message, Transcript, last_turn, names_called
 from sevenlink.core.values import as_text
+from sevenlink.readers.joining import JoinedTranscript, hashable
 from sevenlink.readers.parts import read_arguments
 from sevenlink.readers.traces import content
 from sevenlink.readers.traces.hidden_calls import cross_checked
@@ -49,12 +50,12 @@ def _of_model_calls(tree: Tree, calls: list[Span], joined: "_TranscriptBuilder")
             joined.add_run(span)
             continue
         if prompt := prompt_of(span):
-            joined.add_prompt(prompt)
+            joined.add_traced_prompt(prompt)
             if None in replies and not _repeats(prompt, earlier, len(replies)):
                 return None
             earlier, replies = prompt, []
         replies.append(reply_of(span))
-        joined.add(replies[-1] or ())
+        joined.add(replies[-1] or [])
     return None if None in replies else joined.messages
 
 
@@ -85,7 +86,7 @@ def _of_agent(tree: Tree, joined: "_TranscriptBuilder") -> Transcript | None:
             return None
     else:
         reply = next(filter(None, map(tree.reply, tree.agents)), [])[-1:]
-    joined.add_prompt(next(filter(None, map(tree.prompt, tree.agents)), []))
+    joined.add_traced_prompt(next(filter(None, map(tree.prompt, tree.agents)), []))
     for span in tree.tool_runs:
         joined.add_run(span)
     return joined.messages + reply
@@ -114,112 +115,40 @@ class _SpanReader:
         return None
 
 
-class _TranscriptBuilder:
-    """Accumulates a transcript from prompts, replies and tool runs, without repeating a tool call.
-
-    Calls and results are indexed as they are added, so that a long trace takes no more time per span.
-    """
+class _TranscriptBuilder(JoinedTranscript):
+    """Joins a trace's prompts and replies, and also the spans in which its tools ran."""
 
     def __init__(self, request: Message | None) -> None:
         """Start an empty transcript. `request` is the message that the trace's agent was given, if that is known."""
-        self._request = request
-        self.messages: Transcript = []
-        self._items: deque[Call] = deque()  # calls under their item's id, until a result answers them
-        self._id_forms: set[Hashable] = set()  # each call's name and arguments, and whether its id was an item's
-        self._earlier: set[str] | None = None  # the ids of calls in earlier turns
-        self._asked: set[str | None] = set()  # ids
-        self._answered: set[str | None] = set()
-        self._waiting = _WaitingCalls()
-        self._without_id: defaultdict[str, deque[tuple[Call, Message]]] = defaultdict(deque)  # by name, with results
+        super().__init__()
+        self._request, self._has_prompt, self._waiting = request, False, _WaitingCalls()
 
-    def add(self, messages: Iterable[Message]) -> None:
-        """Append messages to the transcript, and index their tool calls and results."""
-        for message in messages:
-            if message["role"] == "tool" and "tool_call_id" not in message and self.messages:
-                for call in self.messages[-1].get("tool_calls", ()):
-                    if "id" not in call:
-                        self._without_id[call["name"]].append((call, message))
-            for call in message.get("tool_calls", ()):
-                self._asked.add(call.get("id"))
-                self._waiting.add(call)
-                is_item = call.get("id", "").startswith("fc_")
-                self._id_forms.add((call["name"], _hashable(call["arguments"]), is_item))
-                if is_item:
-                    self._items.append(call)
-            self._answered.add(message.get("tool_call_id"))
-            self.messages.append(message)
+    def _note_call(self, call: Call) -> None:
+        super()._note_call(call)
+        self._waiting.add(call)
 
-    def add_prompt(self, prompt: Transcript) -> None:
-        """Add what the transcript lacks from a model's prompt, which repeats the whole conversation so far.
+    def add_traced_prompt(self, prompt: Transcript) -> None:
+        """Add what the transcript lacks from a model's prompt.
 
         From the trace's first prompt, add the system messages and the current turn. From a later prompt, add:
 
         - Its last message, if that is the user's and the transcript ends in a reply that calls no tool.
-        - The tool calls that have an id and are not yet known, and the tool results that are not yet known.
-        - A marker, if the current turn has one, that makes the transcript unfit for tool evaluators.
+        - The tool calls and results that are not yet known, wherever they stand, since a trace may lack replies.
+        - Any marker in the current turn that makes the transcript unfit for tool evaluators.
         """
-        if self._earlier is None:
-            turn = max((at for at, each in enumerate(prompt) if each == self._request), default=last_turn(prompt))
-            self._earlier = {
-                call["id"] for each in prompt[:turn] for call in each.get("tool_calls", ()) if "id" in call
-            }
-            self._asked |= self._earlier
-            self._answered |= {None, *self._earlier}
-            later, self.messages = self.messages, []
-            self.add([*(each for each in prompt[:turn] if each["role"] == "system"), *prompt[turn:]])
-            self.messages += later
+        if self._has_prompt:
+            last, turn = self.messages[-1] if self.messages else {}, last_turn(prompt)
+            is_answered = last.get("role") == "assistant" and not last.get("tool_calls")
+            asks_again = is_answered and prompt[-1]["role"] == "user"
+            self.add_prompt(prompt, 0, lambda at, each: at >= turn and (asks_again or "unfit" in each))
             return
-        if self._is_answered() and prompt[-1]["role"] == "user":
-            self.add(prompt[-1:])
-        calls = (call for each in prompt for call in each.get("tool_calls", ()))
-        for call in [call for call in calls if "id" in call and call["id"] not in self._asked]:
-            if not (self._adopt(call) or self._is_an_item(call)):
-                self.add([{"role": "assistant", "content": "", "tool_calls": [call]}])
-        for result in [each for each in prompt if each["role"] == "tool"]:
-            if result.get("tool_call_id") not in self._answered:
-                self._add_result(result)
-        self.add([each for each in prompt[last_turn(prompt) :] if "unfit" in each][:1])
-
-    def _add_result(self, result: Message) -> None:
-        """Add a tool's result that was found in a prompt, unless its call already has a result.
-
-        A result whose id matches no call is given to the oldest waiting call with an item id (fc_...). That is because
-        OpenLLMetry records a call of OpenAI's Responses API under its item id, but the result under the call id.
-        """
-        call_id = result.get("tool_call_id")
-        if call_id not in self._asked and self._items:
-            self._asked.add(call_id)
-            self._answered.add(call_id)
-            result = result | {"tool_call_id": self._items.popleft()["id"]}
-        if result.get("tool_call_id") not in self._answered:
-            self.add([result])
-
-    def _is_an_item(self, call: Call) -> bool:
-        """Return whether a prompt's call repeats a known call under another id.
-
-        The Responses API gives each call two ids, its own and its item's (fc_...), and a tracer may record either. So a
-        call is a repeat if a known call has the same name and arguments, and the other kind of id.
-        """
-        return (call["name"], _hashable(call["arguments"]), not call["id"].startswith("fc_")) in self._id_forms
-
-    def _is_answered(self) -> bool:
-        """Return whether the transcript so far ends with a reply that calls no tool."""
-        last = self.messages[-1] if self.messages else {}
-        return last.get("role") == "assistant" and not last.get("tool_calls")
-
-    def _adopt(self, call: Call) -> bool:
-        """Copy this call's id to the oldest call of the same tool that has a result but no id, and to that result.
-
-        Return whether there was such a call, in which case `call` is a repeat of it.
-        """
-        unnamed = self._without_id[call["name"]]
-        if not unnamed:
-            return False
-        known, result = unnamed.popleft()
-        known["id"] = result["tool_call_id"] = call["id"]
-        self._asked.add(call["id"])
-        self._answered.add(call["id"])
-        return True
+        turn = max((at for at, each in enumerate(prompt) if each == self._request), default=last_turn(prompt))
+        for each in prompt[:turn]:
+            for call in each.get("tool_calls", ()):
+                self.leave_out(call)
+        later, self.messages, self._has_prompt = self.messages, [], True
+        self.add([*(each for each in prompt[:turn] if each["role"] == "system"), *prompt[turn:]])
+        self.messages += later
 
     def add_run(self, span: Span) -> None:
         """Add a tool's span as the result of the call that asked for it. If no known call matches, add the call too.
@@ -235,13 +164,13 @@ class _TranscriptBuilder:
         call = self._waiting.take(name, call_id, arguments)
         if call is None:
             call = {**({"id": call_id} if call_id else {}), "name": name, "arguments": arguments}
-            self.add([{"role": "assistant", "content": "", "tool_calls": [call]}])
+            self.add_call(call)
             self._waiting.take(name, call_id, arguments)
         given = span.first(*_RESULT, *content.OUTPUT)
         if given is not None or span.error is not None or "id" not in call:
             result: Message = {"role": "tool", "content": as_text(span.error or given or ""), "name": name}
             result |= {"tool_call_id": call["id"]} if "id" in call else {}
-            self.add([result | ({"error": True} if span.error is not None else {})])
+            self.add_result(call, result | ({"error": True} if span.error is not None else {}))
 
 
 class _WaitingCalls:
@@ -252,7 +181,7 @@ class _WaitingCalls:
         self._numbers: defaultdict[Hashable, deque[int]] = defaultdict(deque)  # by name, id and arguments
 
     def add(self, call: Call) -> None:
-        for arguments in (_hashable(call["arguments"]), _ANY):
+        for arguments in (hashable(call["arguments"]), _ANY):
             for call_id in (call.get("id"), _ANY):
                 self._numbers[call["name"], call_id, arguments].append(len(self._calls))
         self._calls.append(call)
@@ -263,7 +192,7 @@ class _WaitingCalls:
         The name must match. The best match has the same id and the same arguments, the next best only the same id, and
         the last only the same arguments. An absent id matches any id. Among equal matches, the oldest call is taken.
         """
-        fitting, same = (_ANY,) if call_id is None else (call_id, None), _hashable(arguments)
+        fitting, same = (_ANY,) if call_id is None else (call_id, None), hashable(arguments)
         for ids, wanted in ((fitting, same), (fitting, _ANY), ((_ANY,), same)):
             found = [number for each in ids if (number := self._oldest((name, each, wanted))) is not None]
             if found:
@@ -276,10 +205,3 @@ class _WaitingCalls:
         while numbers and self._calls[numbers[0]] is None:
             numbers.popleft()
         return numbers[0] if numbers else None
-
-
-def _hashable(value: Any) -> Hashable:
-    """Return a hashable form of a JSON value, so that equal values give equal dictionary keys."""
-    if isinstance(value, dict):
-        return frozenset((key, _hashable(each)) for key, each in value.items())
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value
