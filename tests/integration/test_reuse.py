@@ -277,6 +277,17 @@ def test_calls_after_a_crash_stay_within_the_quota(project, app, monkeypatch):
     assert project.run().reason == "quota_calls_per_month"
 
 
+def test_calls_after_a_crash_share_the_runs_quota_with_those_of_earlier_stages(project, monkeypatch):
+    project.write("checks.py", "import os\ndef ok(output): return output != os.environ.get('BROKEN') or 1 / 0")
+    judge = PYTHON | {"judge": True, "max_age": "1h", "inputs": NARROW["inputs"]}
+    monkeypatch.setenv("BROKEN", "pass 1")
+    project.suite(system=NARROW, evaluators=[judge, judge | {"criterion": "too", "version": "2"}]).run()
+    monkeypatch.delenv("BROKEN")
+    stopped = project.suite(quota={"calls_per_run": 45}).run()
+    assert stopped.reason == "quota_calls_per_run"
+    assert "60 calls" in stopped.message
+
+
 def test_a_self_hosted_model_needs_a_version_or_max_age(project, model, monkeypatch):
     server = model(lambda request: "hello")
     project.suite(cases(3), system={"chat": server.settings}).run()

@@ -5,6 +5,11 @@ import json
 from support.models import fair, judged, label, outputs, validate
 from support.projects import cases, floor
 
+from sevenlink.analysis.compare import Pairs
+from sevenlink.analysis.scores import Scores
+from sevenlink.api.stored_runs import open_run
+from sevenlink.store.objects import Store
+
 
 def test_a_validated_judge_is_carried_at_an_early_look_though_its_run_was_labelled(project, model):
     judge = model(fair)
@@ -87,3 +92,18 @@ def test_cases_that_were_removed_but_not_yet_reached_hold_a_pass(project):
     summary = project.suite(rows, gate=gate).run(stop_early=True, baseline=baseline.run_id)
     assert (summary.stopped_early, summary.decisions[0].reason) == (None, "too_few_pairs")
     assert "15 of the baseline's cases were removed" in summary.decisions[0].message
+
+
+def test_the_comparison_with_the_anchor_counts_the_anchors_cases_after_an_early_stop(project):
+    rules = [*floor(0.5)["rules"], {"id": "no-worse", "metric": "ok", "kind": "non_inferiority", "margin": 0.3}]
+    first = project.suite(cases(200), gate=floor(0.5)).run()
+    project.suite(cases(220), gate={"rules": rules}, baseline="last-allowed").run()
+    summary = project.run(stop_early=True)
+    assert (summary.exit_code, summary.anchor) == (0, first.run_id)
+    assert summary.stopped_early.cases < 220
+    _, bundle = open_run(Store(str(project.folder / ".sevenlink")), summary.run_id)
+    names = ("cases", "all_cases", "measure", "baseline", "anchor")
+    scores = Scores(bundle.spec(), {name: bundle.record(name) for name in names})
+    metric = scores.spec.all_metrics()["ok"]
+    added = [Pairs(scores, other).compare(metric, slice(None), 0.05)["added"] for other in ("baseline", "anchor")]
+    assert added == [0, 20]

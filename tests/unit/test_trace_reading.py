@@ -343,3 +343,15 @@ def test_a_frameworks_own_user_message_does_not_end_the_turn(rows):
     prompt = [said("user", "Pay"), said("assistant", REFUND), said("user", "Now answer")]
     reply = [said("assistant", "Paid")]
     assert called(rows([agent(1, None, prompt[:1], reply), chat(1, 2, prompt, *reply)])[0]) == ["refund"]
+
+
+def test_a_reply_stays_unfit_when_another_copy_of_it_has_more_calls(rows):
+    def message(*names):
+        calls = [{"id": name, "function": {"name": name, "arguments": "{}"}} for name in names]
+        return {"role": "assistant", "tool_calls": calls}
+
+    doubted = {"choices": [{"message": message("look_up")}, {"message": message("refund")}]}
+    longer = [message("look_up", "ship")]
+    copies = {"gen_ai__output__messages": json.dumps(doubted), "output__value": json.dumps(longer)}
+    (row,) = rows([chat(0, 1, None, None, None, gen_ai__input__messages=[said("user", "Go")], **copies)])
+    assert (called(row), shows_every_call(row["messages"])) == (["look_up", "ship"], False)

@@ -74,6 +74,9 @@ class Pairs:
             return rows, Pairs(self.scores.whole, self._record)._matching[1]
         return rows, {"added": added, "removed": len(theirs) - (len(same) - added), "changed": changed}
 
+    def _rows_of(self, metric: Metric) -> Any:
+        return self._table.filter(pc.equal(self._table["source"], metric.source))
+
     def is_added(self, cases: Any) -> Any:
         """Return, for each of these cases, whether the baseline has no case with its id."""
         return floats(pc.is_in(self.scores.ids, self._table["case_id"].combine_chunks()))[cases] == 0
@@ -108,7 +111,7 @@ class Pairs:
             return None
         rows, chosen = self._matching[0], np.arange(self.scores.cases)[cases]
         chosen = chosen[(rows[chosen] >= 0) | np.isin(chosen, self.edited_and_failing(metric.source))]
-        table = self._table.filter(pc.equal(self._table["source"], metric.source))
+        table = self._rows_of(metric)
         values, passed = (_grid(table, name) for name in ("values", "passed"))
         # A case without a partner has the row -1, so a last row is added that is eligible and missing.
         values, passed = (np.vstack([grid, np.full(grid.shape[1], np.nan)]) for grid in (values, passed))
@@ -135,7 +138,7 @@ class Pairs:
         sides = self.sides(metric, cases)
         if sides is None or metric.type in DERIVED_KINDS:
             return None
-        table = self._table.filter(pc.equal(self._table["source"], metric.source))
+        table = self._rows_of(metric)
         is_lost = (floats(table["eligible"]) == 1) & (floats(pc.is_in(table["case_id"], self.scores.whole.ids)) == 0)
         values, passed = (_grid(table, name)[is_lost] for name in ("values", "passed"))
         scores = self.scores.for_metric(metric)
@@ -167,7 +170,7 @@ class Pairs:
         No score of the candidate is read, so this also works for cases that an early stop skipped.
         """
         rows = self._matching[0][cases]
-        eligible = floats(self._table.filter(pc.equal(self._table["source"], metric.source))["eligible"]) == 1
+        eligible = floats(self._rows_of(metric)["eligible"]) == 1
         return len(rows) - int(eligible[rows[rows >= 0]].sum())
 
     def compare(self, metric: Metric, cases: Any, alpha: float) -> Fields:

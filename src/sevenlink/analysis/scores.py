@@ -222,7 +222,7 @@ class Scores:
         self.columns: int | None = None  # how many replicates are read, if not all
         self._whole: Scores | None = None
         if "all_cases" in records:
-            given = {"cases": records["all_cases"], **present(baseline=records.get("baseline"))}
+            given = present(cases=records["all_cases"], baseline=records.get("baseline"), anchor=records.get("anchor"))
             self._whole = Scores(spec, given, version)
         self._series: dict[str, Series] = {}
         self._labelled: dict[str, Labelled | None] = {}
@@ -244,8 +244,8 @@ class Scores:
     def whole(self) -> "Scores":
         """Return a view of the whole dataset, including the cases that an early stop skipped.
 
-        That view has the cases and the baseline, and none of this run's scores. If the run did not stop early, return
-        this object itself.
+        That view has the cases, the baseline and the anchor, and none of this run's scores. If the run did not stop
+        early, return this object itself.
         """
         return self._whole or self
 

@@ -97,12 +97,15 @@ class Caller(CallContext):
             batch.forget_reused(self.reuse.not_before(link, stage))
             batch.replaying = self.reuse.replaying(link, stage)
             if stage.paid:
-                check_quota(self.store, self.suite, self.limits.quota, len(batch.pending()), self.state.paid_calls)
+                self._check_quota(batch)
             self.complete(batch)
         if is_replaced:  # a router may have answered with further models by now, which must not look new next time
             self.reuse.notice_replaced_model(batch)
         self.reuse.explain(link, name, batch, is_flaky=is_flaky, is_replaced=is_replaced)
         return batch
+
+    def _check_quota(self, batch: Batch) -> None:
+        check_quota(self.store, self.suite, self.limits.quota, len(batch.pending()), self.state.paid_calls)
 
     def complete(self, batch: Batch) -> Batch:
         """Make the calls that a batch still lacks, and return the batch.
@@ -127,7 +130,7 @@ class Caller(CallContext):
         elif batch.spending.awaits_quota:
             batch.count_as_paid()
             try:
-                check_quota(self.store, self.suite, self.limits.quota, len(batch.pending()), self.state.paid_calls)
+                self._check_quota(batch)
             except ConfigError as error:
                 self.state.stop(Status.PARTIAL, error.reason, f"{batch.name} calls a model, so {error.message}.")
             return self.complete(batch)
