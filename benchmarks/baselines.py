@@ -6,22 +6,26 @@ It exits 1 if an outcome is wrong. docs/reference/baselines.md gives the figures
 """
 
 import argparse
-import json
+import importlib
 import random
 import subprocess
 import sys
 import sysconfig
 import tempfile
-import threading
 import venv
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
 import sevenlink
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+# The tests' helpers have no type annotations, so they are imported by name.
+http, repositories = (importlib.import_module(f"support.{name}") for name in ("http", "repositories"))
+app, cases, write = repositories.app, repositories.cases, repositories.write
 
 Outcomes = Iterator[tuple[str, object, object]]  # what was tried, what came of it, and what should have
 
@@ -45,38 +49,10 @@ def answer(number):
 PROJECT = '[project]\nname = "{name}"\nversion = "{version}"\n'
 
 
-def cases(numbers: range) -> str:
-    return "".join(json.dumps({"id": f"c{n}", "input": n, "expected": "ok"}) + "\n" for n in numbers)
-
-
-def app(broken: int, comment: str = "") -> str:
-    return f"# {comment}\ndef answer(number):\n    return 'no' if number < {broken} else 'ok'\n"
-
-
-def write(folder: Path, files: dict[str, str]) -> None:
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-
 @contextmanager
 def serving(answer: Callable[[Any], Any]) -> Iterator[str]:
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            reply = answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
-
-        def log_message(self, format: str, *args: object) -> None:
-            pass
-
-    ThreadingHTTPServer.request_queue_size = 128
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with http.loopback_server(lambda request: (200, answer(request.body))) as server:
         yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 class Team:

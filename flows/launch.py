@@ -21,7 +21,7 @@ from sevenlink.errors import ConfigError
 from sevenlink.flows import chain
 from sevenlink.flows.cluster import executor_for
 from sevenlink.records.record import Records
-from sevenlink.summary import Summary
+from sevenlink.summary import Summary, with_warnings
 
 _FIRST_ANSWER_S = 2
 
@@ -165,7 +165,7 @@ class HeadStart(Runner):
             self._flow.set_result(None)  # the calls have been paid for, so the run goes on
             summary = self._summary.result()
             warning = f"Prefect could not record this run. The result and the bundle are not affected. {error.message}"
-            return summary.model_copy(update={"warnings": [*summary.warnings, warning]})
+            return with_warnings(summary, warning)
         finally:
             if not self._flow.done():
                 self._flow.set_result(None)

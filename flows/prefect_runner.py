@@ -25,7 +25,7 @@ from sevenlink.errors import ConfigError
 from sevenlink.flows import events
 from sevenlink.flows.app_log import app_log
 from sevenlink.records.record import Records
-from sevenlink.summary import Summary
+from sevenlink.summary import Summary, with_warnings
 from sevenlink.vocabulary import Status
 
 # With Prefect's defaults, a server that has gone would hold a finished run for minutes.
@@ -131,4 +131,4 @@ def as_flow(name: str, job: Job, graph: Graph, executor: Executor, *, is_watched
     if trouble is None or summary.status == Status.CANCELLED:
         return summary
     warning = f"Prefect could not record the end of this run ({trouble}). The result and the bundle are not affected."
-    return summary.model_copy(update={"warnings": [*summary.warnings, warning]})
+    return with_warnings(summary, warning)

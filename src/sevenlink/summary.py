@@ -453,3 +453,8 @@ class Release(_Part):
         unmet = ", ".join(f"{each.suite} ({each.action or 'no evidence'})" for each in self.suites if each.exit_code)
         said = f"{passed} of {len(self.suites)} required suites let version {self.system_version} through."
         return f"{said} Not so: {unmet}." if unmet else said
+
+
+def with_warnings(summary: Summary, *warnings: str) -> Summary:
+    """Return a copy of a summary with those of the warnings added that it does not have yet."""
+    return summary.model_copy(update={"warnings": list(dict.fromkeys([*summary.warnings, *warnings]))})

@@ -1,15 +1,11 @@
 """A store and its bundles, as the first release wrote them, must open whole in every later one."""
 
-import zipfile
-
 import pytest
-from support.projects import ROOT
 
 
 @pytest.fixture
 def old(project):
-    zipfile.ZipFile(ROOT / "tests" / "fixtures" / "v1" / "project.zip").extractall(project.folder)
-    return project
+    return project.unpack("v1")
 
 
 @pytest.mark.slow

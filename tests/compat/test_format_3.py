@@ -1,15 +1,11 @@
 """A store, its bundles and a release, as the third release wrote them, must open whole in every later one."""
 
-import zipfile
-
 import pytest
-from support.projects import ROOT
 
 
 @pytest.fixture
 def old(project):
-    zipfile.ZipFile(ROOT / "tests" / "fixtures" / "v3" / "project.zip").extractall(project.folder)
-    return project
+    return project.unpack("v3")
 
 
 @pytest.mark.slow

@@ -1,9 +1,7 @@
 """A bundle that version 1 of six evaluators scored verifies with their frozen copies, and not with today's code."""
 
-import zipfile
-
 import pytest
-from support.projects import ROOT
+from support.verifying import recomputed
 
 from sevenlink.errors import EvidenceError
 from sevenlink.evaluators import earlier
@@ -11,9 +9,6 @@ from sevenlink.evaluators.numeric import NumericMatch
 from sevenlink.evaluators.regex import Regex
 from sevenlink.evaluators.schema import JsonSchema
 from sevenlink.evaluators.text import Contains, ExactMatch, TokenF1
-from sevenlink.evidence.bundle import Bundle
-from sevenlink.verify.contents import Contents
-from sevenlink.verify.recompute import check_contents
 
 # The bundle names each criterion after its evaluator.
 TODAY = {
@@ -28,15 +23,8 @@ TODAY = {
 
 @pytest.fixture
 def bundle(project):
-    zipfile.ZipFile(ROOT / "tests" / "fixtures" / "v1" / "evaluators.zip").extractall(project.folder)
+    project.unpack("v1", "evaluators.zip")
     return project.folder / "bundle"
-
-
-def recomputed(bundle):
-    """The check runs in this process, because the worker of `verify` would not see a replaced evaluator."""
-    contents = Contents(Bundle(bundle), lambda *_: None)
-    check_contents(contents)
-    return contents.recomputed
 
 
 def test_the_bundle_verifies_and_all_six_evaluators_score_it_again(project, bundle):

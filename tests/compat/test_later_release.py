@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import zipfile
 
 import pytest
 from support.projects import ROOT
@@ -44,7 +43,7 @@ diagnose.__dict__["inputs"] = _earlier.inputs
     replace(package / "analysis" / "diagnose.py", "Missing cases are no failures", "A missing case is no failure")
     with (package / "report" / "templates" / "report.css").open("a") as file:
         file.write("h1 { color: teal }")
-    zipfile.ZipFile(ROOT / "tests" / "fixtures" / "v1" / "project.zip").extractall(project.folder)
+    project.unpack("v1")
 
     def command(*arguments):
         line = [sys.executable, "-m", "sevenlink", *arguments, "--json"]

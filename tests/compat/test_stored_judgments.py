@@ -1,19 +1,17 @@
 """Judgments were paid for, so those that earlier releases cached are still reused."""
 
 import json
-import zipfile
 
 import pyarrow.parquet as pq
 import pytest
 import yaml
-from support.projects import ROOT
 
 from sevenlink.calls.providers import Client
 
 
 @pytest.mark.parametrize("stored_format", ["v1", "v2"])
 def test_the_judge_is_not_asked_again(project, monkeypatch, stored_format):
-    zipfile.ZipFile(ROOT / "tests" / "fixtures" / stored_format / "project.zip").extractall(project.folder)
+    project.unpack(stored_format)
     data = min(project.store.glob("bundles/capitals/*")) / "data"
     outputs = {row["case_id"]: row["output"] for row in pq.read_table(data / "observe.parquet").to_pylist()}
     cases = [

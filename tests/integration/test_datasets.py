@@ -130,6 +130,7 @@ def test_a_suite_saved_on_windows_runs(project, encoding):
         ("name: café\n", "", "line 1: name: this key is required"),
         ("café", "${NO_SUCH_VARIABLE}", "line 2: name: .*NO_SUCH_VARIABLE is not set"),
         ("café", "caf\x07", "line 2: not YAML: unacceptable character"),
+        ("café", r'"\Uffffffff"', "not YAML: a value cannot be read"),
         ("café", "a: b", "line 2: .*quote a value"),
         ("version: 1\n", "version:\xa01\n", "no-break space"),
         ("  callable", "\tcallable", "line 5: .*spaces, not tabs"),

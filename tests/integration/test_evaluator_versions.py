@@ -1,21 +1,12 @@
 """A corrected evaluator goes to a new version, and `verify` scores old bundles with the old one."""
 
 import pytest
+from support.verifying import recomputed
 
 from sevenlink.errors import EvidenceError
 from sevenlink.evaluators import earlier
 from sevenlink.evaluators.base import failed
 from sevenlink.evaluators.text import ExactMatch
-from sevenlink.evidence.bundle import Bundle
-from sevenlink.verify.contents import Contents
-from sevenlink.verify.recompute import check_contents
-
-
-def recomputed(bundle):
-    """In this process, which has the corrected evaluator."""
-    contents = Contents(Bundle(bundle), lambda *_: None)
-    check_contents(contents)
-    return contents.recomputed
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import zipfile
 from pathlib import Path
 
 import bagit
@@ -10,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.forging import Forgery
 from support.histories import one_worker  # noqa: F401
-from support.projects import ROOT, Project
+from support.projects import Project
 from support.verifying import OK
 
 pytestmark = pytest.mark.usefixtures("one_worker")
@@ -127,7 +126,7 @@ def test_nothing_is_overwritten(exported):
 
 
 def test_format_1_is_refused_with_a_way_out_that_works(project):
-    zipfile.ZipFile(ROOT / "tests" / "fixtures" / "v1" / "project.zip").extractall(project.folder)
+    project.unpack("v1")
     refused = project.cli("export", "main", "--out", "bag", "--no-content")
     assert (refused.code, "gate RUN --policy" in refused.err) == (2, True)
     policy = f"{project.cli('gate', 'main', '--json').data['bundle']}/data/policy.json"

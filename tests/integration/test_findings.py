@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ from support.histories import (
     findings,
     one_worker,  # noqa: F401
 )
-from support.projects import ROOT, cases, floor
+from support.projects import cases, floor
 
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.store.objects import Folder
@@ -207,7 +206,7 @@ def test_a_run_before_the_audited_period_is_not_taken_for_deleted(project):
 
 
 def test_a_bundle_of_format_1_names_its_predecessors_in_its_trend(project):
-    zipfile.ZipFile(ROOT / "tests" / "fixtures" / "v1" / "project.zip").extractall(project.folder)
+    project.unpack("v1")
     middle = sorted(project.store.glob("bundles/support-intent/*"))[1]
     delete(project, run := Bundle(str(middle)).summary())
     audited = project.cli("audit", "--json")

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import os
-import zipfile
 
 import pyarrow.parquet as pq
 import pytest
@@ -13,7 +12,7 @@ from support.histories import (
     NO_WORSE,
     one_worker,  # noqa: F401
 )
-from support.projects import ROOT, cases
+from support.projects import cases
 
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence import redacted_copy
@@ -32,8 +31,7 @@ EXPIRE = ("expire", "--older-than", "0s", "--yes")
 
 @pytest.fixture
 def old(project):
-    zipfile.ZipFile(ROOT / "tests" / "fixtures" / "v1" / "project.zip").extractall(project.folder)
-    return project
+    return project.unpack("v1")
 
 
 @pytest.fixture

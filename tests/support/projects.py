@@ -3,6 +3,7 @@
 import json
 import os
 import textwrap
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,11 @@ class Project:
             textwrap.dedent(content) if isinstance(content, str) else json.dumps(content, indent=1), "utf-8"
         )
         return path
+
+    def unpack(self, stored_format, name="project.zip"):
+        """Fill the folder with what an earlier release stored, from tests/fixtures."""
+        zipfile.ZipFile(ROOT / "tests" / "fixtures" / stored_format / name).extractall(self.folder)
+        return self
 
     def suite(self, rows=None, **settings):
         """Replace the cases, and top-level keys of suite.yaml."""

@@ -23,6 +23,12 @@ def cases(numbers):
     return "".join(json.dumps({"id": f"c{n}", "input": n, "expected": "ok"}) + "\n" for n in numbers)
 
 
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
 class Repository:
     def __init__(self, folder):
         self.folder = folder
@@ -34,9 +40,7 @@ class Repository:
         return subprocess.run(command, cwd=self.folder, check=True, capture_output=True, text=True).stdout.strip()
 
     def write(self, files):
-        for name, text in files.items():
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_text(text)
+        write(self.folder, files)
 
     def commit(self, files, branch=None):
         """Commit the files, on a new branch from main if one is named, and return the commit."""

@@ -14,3 +14,17 @@ def chat(*calls, reply="done"):
             {"role": "tool", "tool_call_id": f"c{number}", "content": result},
         ]
     return [*messages, {"role": "assistant", "content": reply}]
+
+
+def sse(events):
+    return "".join(f"data: {each if isinstance(each, str) else json.dumps(each)}\n\n" for each in events)
+
+
+def damaged(value, draw):
+    """Return a copy of a JSON value that lacks some keys, and has odd values in some places."""
+    if draw.random() < 0.05:
+        odd = [None, 1, True, "", "x", "\ud800", '{"a":1e999}', [], {}, [[]], [1], {"type": []}, "tool_result"]
+        return draw.choice(odd)
+    if isinstance(value, dict):
+        return {key: damaged(each, draw) for key, each in value.items() if draw.random() > 0.03}
+    return [damaged(each, draw) for each in value] if isinstance(value, list) else value

@@ -26,6 +26,7 @@ from subprocess import PIPE, Popen
 import httpx
 import pytest
 from support import model_server, traces, transcripts
+from support.transcripts import sse
 
 from sevenlink import api
 from sevenlink.calls.http import Reply
@@ -297,10 +298,6 @@ BODIES.append({"stopReason": "end_turn", "output": {"message": {"role": "assista
 BODIES.append({"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 3}})
 
 
-def as_stream(events):
-    return "".join(f"data: {each if isinstance(each, str) else json.dumps(each)}\n\n" for each in events)
-
-
 def read_model_reply(text, request=REQUEST):
     """Returns None for a refusal."""
     try:
@@ -323,7 +320,7 @@ def test_a_damaged_reply_of_a_model_is_refused_or_read():
     read = 0
     for draw in draws(2000):
         sound = draw.choice([*BODIES, *SAYS, *CALLS])
-        as_text = as_stream if isinstance(sound, list) else json.dumps
+        as_text = sse if isinstance(sound, list) else json.dumps
         assert read_model_reply(as_text(sound), mutated(draw, REQUEST, 2)).ending == "complete"
         read += bool(read_model_reply(as_text(mutated(draw, sound, draw.randint(1, 3)))))
         read_model_reply(damaged(draw, as_text(sound).encode()).decode(errors="replace"))
@@ -332,7 +329,7 @@ def test_a_damaged_reply_of_a_model_is_refused_or_read():
 
 def test_a_models_stream_is_whole_or_known_to_be_cut():
     for draw in draws(500):
-        text = as_stream(events := draw.choice([*SAYS, *CALLS]))
+        text = sse(events := draw.choice([*SAYS, *CALLS]))
         for cut in (text, text[: draw.randrange(len(text))]):
             reply = read_model_reply(cut)
             if cut == text or (reply and reply.ending == "complete"):
@@ -345,7 +342,7 @@ def test_a_stray_event_hides_no_call():
         events = list(CALLS[form := draw.randrange(len(CALLS))])
         stray = mutated(draw, [draw.choice(draw.choice([SAYS[form], *SAYS]))], draw.randint(0, 1))
         at = draw.randint(0, len(events))
-        reply = read_model_reply(text := as_stream([*events[:at], *stray, *events[at:]]))
+        reply = read_model_reply(text := sse([*events[:at], *stray, *events[at:]]))
         assert reply is None or shows_the_call(reply), text
         read += bool(reply)
     assert_enough_were_read(read, 1000, 0.5)
@@ -355,11 +352,9 @@ def test_a_stray_event_hides_no_call():
 def test_replies_of_models_take_linear_time():
     for events in (*SAYS, *CALLS):
         for at, event in enumerate(events):
-            around = as_stream(events[:at]), as_stream(events[at:])
+            around = sse(events[:at]), sse(events[at:])
             size = 100 if EFFORT == 1 else 8000
-            assert_linear(
-                read_model_reply, lambda size, a=around, e=event: (as_stream([e]) * size).join(a), size, event
-            )
+            assert_linear(read_model_reply, lambda size, a=around, e=event: (sse([e]) * size).join(a), size, event)
 
 
 # Traces

@@ -7,6 +7,7 @@ from contextlib import suppress
 import httpx
 import pytest
 from support.producers import calls_in
+from support.transcripts import damaged, sse
 
 from sevenlink.calls.http import Reply
 from sevenlink.calls.stage import CallError, Details
@@ -16,10 +17,6 @@ from sevenlink.readers.replies import join_exchanges, read_exchange, read_reply
 from sevenlink.report.text.cases import transcript_lines
 from sevenlink.systems.results import answer_of
 from sevenlink.systems.service_replies import ReplyPaths
-
-
-def sse(events):
-    return "".join(f"data: {each if isinstance(each, str) else json.dumps(each)}\n\n" for each in events)
 
 
 def chunk(ending=None, **delta):
@@ -140,14 +137,6 @@ def test_where_picks_the_events_of_another_form():
     text += 'event: token\ndata: {"kind": "say", "t": "\\ude00"}\n\n'
     for where in ({"kind": "say"}, {"kind": ["say", "other"]}, {"event": "token"}):
         assert answered(text, text_path="t", where=where).text == '"ok \U0001f600"'
-
-
-def damaged(value, draw):
-    if draw.random() < 0.05:
-        return draw.choice([None, 1, True, "", "x", [], {}, [[]], [1], {"type": []}])
-    if isinstance(value, dict):
-        return {key: damaged(each, draw) for key, each in value.items() if draw.random() > 0.03}
-    return [damaged(each, draw) for each in value] if isinstance(value, list) else value
 
 
 def test_damaged_streams_give_an_answer_or_a_stated_error():

@@ -6,7 +6,7 @@ import random
 
 import httpx
 import pytest
-from support.transcripts import chat
+from support.transcripts import chat, damaged
 
 from sevenlink import Result
 from sevenlink.calls.http import Reply
@@ -151,20 +151,12 @@ def test_messages_that_do_not_show_the_agents_side_leave_its_calls_unknown(messa
     assert Details.unpacked(answer_of(Result("x", messages=messages)).details).tool_calls is None
 
 
-def mutated(value, draw):
-    if draw.random() < 0.04:
-        return draw.choice([None, 1, True, "", "\ud800", '{"a":1e999}', [], {}, [[]], {"type": []}, "tool_result"])
-    if isinstance(value, dict):
-        return {key: mutated(each, draw) for key, each in value.items() if draw.random() > 0.03}
-    return [mutated(each, draw) for each in value] if isinstance(value, list) else value
-
-
 @pytest.mark.slow
 def test_damaged_messages_are_refused_or_read_into_a_form_that_reads_and_renders():
     draw, read = random.Random(0), 0
     for given in itertools.islice(itertools.cycle(FORMS.values()), 3000):
         try:
-            text = Details.unpacked(answer_of(Result("x", messages=mutated(given, draw))).details).messages
+            text = Details.unpacked(answer_of(Result("x", messages=damaged(given, draw))).details).messages
         except CallError:
             continue
         transcript, read = json.loads(text or "[]"), read + 1

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sevenlink.api.deciding import is_revalidated
-from sevenlink.api.stored_runs import open_decision, with_notes
+from sevenlink.api.stored_runs import open_decision
 from sevenlink.errors import ConfigError, EvidenceError, RunIncomplete
 from sevenlink.evidence import baselines, signoffs
 from sevenlink.evidence.keys import public_keys, signing_key
@@ -13,7 +13,7 @@ from sevenlink.evidence.trust import open_bundle
 from sevenlink.store import choosing, register
 from sevenlink.store.choosing import Question
 from sevenlink.store.objects import Store
-from sevenlink.summary import Summary
+from sevenlink.summary import Summary, with_warnings
 from sevenlink.vocabulary import Status
 
 
@@ -56,7 +56,7 @@ def signoff(
     released = signed_off(opened, summary, bundle)
     if found.key_id and not key:
         advice = "`verify` and `audit` will not count it when given a key. Sign off again with --sign-key."
-        return with_notes(released, f"The bundle is signed and this sign-off is not, so {advice}")
+        return with_warnings(released, f"The bundle is signed and this sign-off is not, so {advice}")
     return released
 
 

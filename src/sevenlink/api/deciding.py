@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from sevenlink import importers
-from sevenlink.api.stored_runs import open_decision, open_run, with_notes
+from sevenlink.api.stored_runs import open_decision, open_run
 from sevenlink.core.secrets import public_url
 from sevenlink.core.values import storable
 from sevenlink.engine.job import Given, Job, Options
@@ -26,7 +26,7 @@ from sevenlink.store import choosing, register
 from sevenlink.store.choosing import Question
 from sevenlink.store.objects import Store, stamp
 from sevenlink.store.validations import load_validation
-from sevenlink.summary import Summary
+from sevenlink.summary import Summary, with_warnings
 from sevenlink.vocabulary import Status
 
 
@@ -56,7 +56,7 @@ def gate_in(
     if not (policy or options.baseline or revalidated):
         if options.sign_key and not store.trust and not _is_signed(bundle, options.sign_key):
             notes.append("Nothing was signed: this is a stored decision, and the given key did not sign its bundle.")
-        return with_notes(standing, *notes)
+        return with_warnings(standing, *notes)
     warnings = []
     if revalidated:
         warnings.append(
@@ -80,7 +80,7 @@ def _decide(job: Job) -> Summary:
         return run_directly(job)
     summary = run_directly(replace(job, store=job.store.discarding()))
     why = "it is not signed" if job.store.trust else "the store cannot be written"
-    return with_notes(summary.model_copy(update={"bundle": None}), f"This decision is not recorded, since {why}.")
+    return with_warnings(summary.model_copy(update={"bundle": None}), f"This decision is not recorded, since {why}.")
 
 
 def _is_read_only(job: Job) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from sevenlink.api.deciding import gate_in
-from sevenlink.api.stored_runs import open_decision, with_notes
+from sevenlink.api.stored_runs import open_decision
 from sevenlink.core import limits
 from sevenlink.core.values import timestamp
 from sevenlink.engine.job import Options
@@ -19,7 +19,7 @@ from sevenlink.store import choosing, register
 from sevenlink.store.choosing import Answer, Question
 from sevenlink.store.objects import Folder, Store, empty_folder, slug
 from sevenlink.suite.file import is_suite_file, load_suite
-from sevenlink.summary import Release, SuiteVerdict, Summary, worst
+from sevenlink.summary import Release, SuiteVerdict, Summary, with_warnings, worst
 
 Outcomes = dict[str, Summary | SevenlinkError]  # by suite
 
@@ -126,7 +126,7 @@ def _worst(gated: list[Gated]) -> Summary:
     note = f"Among a release's suites the worst stands, and --suite picks. Of the others, {listed}."
     if isinstance(outcome, EvidenceError):
         raise EvidenceError(outcome.reason, f"{outcome.message} {note}") if others else outcome
-    return with_notes(outcome, note) if others else outcome
+    return with_warnings(outcome, note) if others else outcome
 
 
 class Released(NamedTuple):

@@ -21,7 +21,7 @@ from sevenlink.records.spec import Spec
 from sevenlink.report import words
 from sevenlink.store import register
 from sevenlink.store.objects import Store
-from sevenlink.summary import Summary
+from sevenlink.summary import Summary, with_warnings
 from sevenlink.vocabulary import Status
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def open_run(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
     try:
         return (signed_off(store, summary, bundle) if bundle else summary), bundle
     except EvidenceError as error:  # the run can still be looked at
-        return with_notes(summary, f"No sign-off counts. {error}"), bundle
+        return with_warnings(summary, f"No sign-off counts. {error}"), bundle
 
 
 def _recorded(store: Store, reference: str) -> tuple[Summary, Bundle | None]:
@@ -60,10 +60,6 @@ def open_decision(store: Store, reference: str) -> tuple[Summary, Bundle | None]
     if bundle:
         bundle.check()
     return summary, bundle
-
-
-def with_notes(summary: Summary, *notes: str) -> Summary:
-    return summary.model_copy(update={"warnings": list(dict.fromkeys([*summary.warnings, *notes]))})
 
 
 def run_summary(reference: str, *, store: str | None = None) -> Summary:

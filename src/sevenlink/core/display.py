@@ -4,6 +4,7 @@ An interval's bounds are rounded outwards, so that a displayed interval is never
 """
 
 import re
+from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 # Azure Pipelines, GitHub Actions and TeamCity read such a command anywhere in a line of the log.
@@ -29,6 +30,11 @@ def titled(suite: str, variant: str | None) -> str:
 def count(number: int, noun: str) -> str:
     """Return a number with its noun in the singular or plural, such as "1,200 cases"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(items: Sequence[str], most: int, separator: str = ", ") -> str:
+    """Join the first `most` items and count the rest, as in "a, b and 3 more"."""
+    return separator.join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def to_the_minute(iso_time: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import UTC, date, datetime, time, timedelta
@@ -113,9 +114,20 @@ def whole_as_int(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def total_if_known(amounts: Sequence[Any]) -> Any:
+    """Return the sum of amounts such as tokens, or None if there are none or any of them is None."""
+    return None if not amounts or None in amounts else sum(amounts)
+
+
 def as_text(value: Any) -> str:
     """Return a string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else dumps(value)
+
+
+def as_name(value: Any) -> str:
+    """Return an id or a class as trimmed text in Unicode's composed form, in which a spreadsheet's 7.0 is "7"."""
+    text = as_text(whole_as_int(value)).strip()
+    return text if text.isascii() else storable(unicodedata.normalize("NFC", text))
 
 
 def digest(value: Any) -> str:
@@ -186,6 +198,12 @@ def timespan(elapsed: float) -> str:
 
 def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def epoch_seconds(iso_time: str) -> float:
+    """Convert an ISO 8601 time, which is UTC unless it says otherwise, to seconds since 1970, or raise ValueError."""
+    moment = datetime.fromisoformat(iso_time)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 class Remembered(dict[tuple[str | None, ...], Any]):

@@ -28,7 +28,7 @@ from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import SIGNATURE, signature_path
 from sevenlink.store.objects import Folder, Store
-from sevenlink.summary import Summary
+from sevenlink.summary import Summary, with_warnings
 from sevenlink.vocabulary import Action, State, Status
 
 FOLDER = "signoffs"
@@ -147,7 +147,7 @@ def signed_off(store: Store, summary: Summary, bundle: Bundle, keys: Keys = ()) 
         signoffs, notes = read(store, summary, bundle.sha256, keys or _trusted(store))
     except Untrusted as error:
         signoffs, notes = [], [error.message]
-    summary = summary.model_copy(update={"warnings": [*summary.warnings, *notes]})
+    summary = with_warnings(summary, *notes)
     if not signoffs:
         return summary
     update: dict[str, Any] = {"signoffs": signoffs}

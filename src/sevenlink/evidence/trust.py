@@ -9,10 +9,10 @@ rule to the cache, labels and validations. `open_bundle` applies it to stored ru
 
 import os
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 from sevenlink.core.display import count
+from sevenlink.core.values import epoch_seconds
 from sevenlink.errors import ConfigError, EvidenceError, Untrusted
 from sevenlink.evidence import baselines
 from sevenlink.evidence.bundle import Bundle
@@ -78,7 +78,7 @@ def _signer(store: Store, entry: register.Entry, record: dict[str, Any], bundle:
         raise Untrusted("bad_signature", f"the files of run {entry.id} are not those that were signed")
     summary, recorded = bundle.summary().model_dump(), Summary.model_validate(record["summary"]).model_dump()
     named = (summary["run_id"], summary["kind"], slug(summary["suite"]), slug(summary["variant"] or ""))
-    drift_s = datetime.fromisoformat(summary["started_at"]).timestamp() - stamped(entry.stamp)
+    drift_s = epoch_seconds(summary["started_at"]) - stamped(entry.stamp)
     fields = _RELEASE if "removed" in record else summary.keys() - {"bundle"}
     is_same = all(summary[name] == recorded[name] for name in fields)
     if not is_same or named != (entry.id, entry.kind, entry.suite, entry.variant) or abs(drift_s) > 0.002:

@@ -6,14 +6,13 @@ With these records, the decide link can allow for a judge's errors without readi
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from sevenlink.analysis.judge_validation import FOR_LATER_LABELS, Validation
 from sevenlink.analysis.scores import Scores
-from sevenlink.core.values import digest
+from sevenlink.core.values import digest, epoch_seconds
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
 from sevenlink.errors import SevenlinkError
@@ -158,7 +157,7 @@ def _has_newer_labels(bundle: Bundle, job: Job) -> bool:
 
     Times are compared because a bundle of an earlier format does not record which labels its run knew of.
     """
-    started = datetime.fromisoformat(bundle.summary().started_at).timestamp()
+    started = epoch_seconds(bundle.summary().started_at)
     holders = (Labels(job.store, slug(job.name), criterion) for criterion in job.spec.criteria if criterion.judge)
     return any(stamped(name) > started for labels in holders for name in labels.imports())
 

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from sevenlink.core.display import clip
 from sevenlink.core.transcript import Transcript, unfit
-from sevenlink.core.values import ABSENT, as_text, lookup
+from sevenlink.core.values import ABSENT, as_text, lookup, total_if_known
 from sevenlink.readers.messages import ABOUT, ends_in_a_call, read_messages
 from sevenlink.readers.parts import Json, first, read_part
 
@@ -76,9 +76,7 @@ def tokens_of(usage: Any) -> Tokens:
 
 def total_tokens(counts: list[Tokens]) -> Tokens:
     """Sum the (input, output) token counts of replies. A total is None if a reply lacks it, or there is no reply."""
-    sides: list[Any] = list(zip(*counts)) or [(None,), (None,)]
-    read, written = (None if None in side else sum(side) for side in sides)
-    return read, written
+    return total_if_known([read for read, _ in counts]), total_if_known([written for _, written in counts])
 
 
 class ModelReply(NamedTuple):

@@ -175,14 +175,15 @@ def read_document(file: BinaryIO, name: str, encoding: str | None = None) -> Any
         raise undecodable(name, error) from None
 
 
-def parse_json(text: str, name: str, line: int | None = None) -> Any:
+def parse_json(text: str, name: str, line: int | None = None, *, most_values: int = limits.DOCUMENT_VALUES) -> Any:
     """Parse JSON text, reading NaN and Infinity as None.
 
     Raise ConfigError if it is invalid, gives one key two different values, has too many values or is nested too deeply.
     `name` and `line` say in the message where the text came from.
     """
-    if len(text) > limits.DOCUMENT_VALUES and sum(map(text.count, ",[{")) > limits.DOCUMENT_VALUES:
-        raise ConfigError("too_large", f"{name}: over the limit of {limits.DOCUMENT_VALUES:,} values. Use JSONL.")
+    if len(text) > most_values and sum(map(text.count, ",[{")) > most_values:
+        advice = "Use JSONL" if most_values == limits.DOCUMENT_VALUES else "Make it smaller"
+        raise ConfigError("too_large", f"{name}: over the limit of {most_values:,} values. {advice}.")
     try:
         value = _decoded(text)
         if not too_deep(value, text):

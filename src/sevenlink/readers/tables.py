@@ -17,7 +17,7 @@ from pathlib import PurePath
 from typing import Any, BinaryIO
 
 from sevenlink.core import limits
-from sevenlink.core.values import as_text, lookup, storable, whole_as_int
+from sevenlink.core.values import as_name, as_text, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.readers import files
 from sevenlink.readers.parquet import parquet_rows
@@ -94,8 +94,7 @@ def as_id(value: Any) -> str | None:
         return None
     if type(value) is str and value.isascii():
         return value.strip() or None
-    text = as_text(whole_as_int(value)).strip()
-    return (text if text.isascii() else storable(unicodedata.normalize("NFC", text))) or None
+    return as_name(value) or None
 
 
 def _normal_name(column: str) -> str:

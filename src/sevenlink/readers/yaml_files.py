@@ -25,7 +25,8 @@ def parsed_yaml(text: str, name: str, advice: str = "make it smaller") -> Iterat
         raise too_many
     yaml = YAML(typ="safe", pure=True)
     try:
-        top = yaml.compose(text)
+        with _as_yaml_error():
+            top = yaml.compose(text)
         if top is not None and not _is_small_enough(top, name):
             raise too_many
         yield top, yaml.constructor
@@ -33,7 +34,8 @@ def parsed_yaml(text: str, name: str, advice: str = "make it smaller") -> Iterat
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
         line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
         hint = _hint(str(problem), text.split("\n")[max(line - 2, 0) : line])
-        message = f"{name}, line {line}: not YAML: {str(problem).splitlines()[0]}. {hint}"
+        where = f"{name}, line {line}" if mark or hasattr(error, "position") else name
+        message = f"{where}: not YAML: {str(problem).splitlines()[0]}. {hint}"
         raise ConfigError("bad_yaml", message.strip()) from None
     except RecursionError:
         raise ConfigError("invalid_suite", f"{name}: nested over the limit of {limits.NESTING_DEPTH} levels") from None
@@ -41,11 +43,19 @@ def parsed_yaml(text: str, name: str, advice: str = "make it smaller") -> Iterat
 
 def read_yaml(text: str, name: str) -> Any:
     """Return the value of a YAML text. Raise ConfigError if it cannot be read, or is over a limit."""
-    with parsed_yaml(text, name) as (top, constructor):
-        try:
-            return top and constructor.construct_document(top)
-        except (ValueError, LookupError, TypeError, AssertionError) as error:  # as for `!!int` without a number
-            raise ConfigError("bad_yaml", f"{name}: cannot read a value: {error}. Quote it, if it is text") from None
+    with parsed_yaml(text, name) as (top, constructor), _as_yaml_error():
+        return top and constructor.construct_document(top)
+
+
+@contextmanager
+def _as_yaml_error() -> Iterator[None]:
+    """Turn the parser's other exceptions, as for `!!int` without a number or too large an escape, into YAMLError."""
+    try:
+        yield
+    except (YAMLError, RecursionError):
+        raise
+    except Exception as error:
+        raise YAMLError(f"a value cannot be read: {error}") from None
 
 
 def _is_small_enough(top: Any, name: str) -> bool:

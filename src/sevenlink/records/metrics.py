@@ -4,14 +4,13 @@ It also says how a value is read as a class or as a probability, for the metrics
 """
 
 import re
-import unicodedata
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from sevenlink.core.model import Model, Name, Range
-from sevenlink.core.values import as_text, storable, whole_as_int
+from sevenlink.core.values import as_name
 
 TRANSCRIPT_SOURCES = ("tool_calls", "turns")
 USAGE_SOURCES = (
@@ -140,8 +139,7 @@ def label(value: Any, ignore_case: bool = False) -> str:
     Surrounding spaces are removed, and with `ignore_case` the text is case-folded. None becomes "", which means no
     class.
     """
-    whole = whole_as_int(value)
-    text = "" if value is None else storable(unicodedata.normalize("NFC", as_text(whole).strip()))
+    text = "" if value is None else as_name(value)
     return text.casefold() if ignore_case or text in ("TRUE", "True", "FALSE", "False") else text
 
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
-from sevenlink.core.display import clip, count, show_estimate, show_number, to_the_minute
+from sevenlink.core.display import clip, count, first_few, show_estimate, show_number, to_the_minute
 from sevenlink.core.values import timespan
 from sevenlink.records.without_content import WITHHELD
 from sevenlink.summary import (
@@ -18,6 +18,7 @@ from sevenlink.summary import (
     Decision,
     Estimate,
     Example,
+    Factor,
     JudgeMeasure,
     MetricResult,
     Pattern,
@@ -138,8 +139,8 @@ def what_changed(summary: Summary, most: int = 5, quoted: Callable[[str], str] =
     """
 
     def named(changes: Sequence[Change], room: int) -> str:
-        names = [f"{each.kind} " * (each.kind != "file") + quoted(clip(each.name, 80)) for each in changes[:room]]
-        return ", ".join(names) + f" and {len(changes) - room:,} more" * (len(changes) > room)
+        names = [f"{each.kind} " * (each.kind != "file") + quoted(clip(each.name, 80)) for each in changes]
+        return first_few(names, room)
 
     read, others = summary.changes[: summary.changes_read], summary.changes[summary.changes_read :]
     parts = [named(read, most)] if read else []
@@ -268,6 +269,10 @@ def with_cases(text: str, case_ids: str) -> str:
 
 def tally(decisions: Sequence[Decision]) -> str:
     return ", ".join(f"{number:,} {state}" for state, number in Counter(each.state for each in decisions).items())
+
+
+def largest_factors(summary: Summary, kind: str) -> list[Factor]:
+    return sorted((each for each in summary.factors if each.kind == kind), key=lambda each: -each.count)
 
 
 def factor_titles(summary: Summary) -> dict[str, str]:

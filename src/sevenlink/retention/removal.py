@@ -9,14 +9,13 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from io import BytesIO
 from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
 from sevenlink.core.display import count
-from sevenlink.core.values import timestamp
+from sevenlink.core.values import epoch_seconds, timestamp
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence import tombstones
 from sevenlink.evidence.chain import History, history_in, recorded_attempts
@@ -109,7 +108,7 @@ def stored_runs(store: Store, sizes: dict[str, int], suite: str | None) -> list[
     }
     for path, size in sizes.items():
         if named := _BUNDLE_FILE.fullmatch(path):
-            started = datetime.fromisoformat(named[3]).timestamp()
+            started = epoch_seconds(named[3])
             runs.setdefault(named[1], StoredRun(store, named[1], named[4], named[2], started)).files[named[5]] = size
     for path, paths in tombstones.listed(store).items():
         if path in runs:

@@ -47,7 +47,7 @@ class Bag:
         self.may_have_case_attributes = False
 
     def damaged(self, name: str, what: str, reason: str = "bundle_damaged") -> EvidenceError:
-        return EvidenceError(reason, f"{self.folder.url(clip(name, 120))}: {what}")
+        return damaged_file(self.folder, name, what, reason)
 
     def _too_large(self, name: str, what: str, limit: int) -> EvidenceError:
         return self.damaged(name, f"{what} is over the limit of {limit // limits.MB:,} MB", "over_limit")
@@ -230,3 +230,8 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members) < len(pairs):
         raise ValueError("an object has the same key twice")
     return members
+
+
+def damaged_file(folder: Folder, name: str, what: str, reason: str) -> EvidenceError:
+    """Return the error that says `what` is wrong with a file of evidence. Its name may come from a stranger."""
+    return EvidenceError(reason, f"{folder.url(clip(name, 120))}: {what}")

@@ -3,7 +3,7 @@
 Labels are evidence, so pruning the cache never deletes them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -43,7 +43,7 @@ class Answers:
         settled a disagreement. If the row's `label` is None, the replaced label is simply withdrawn. A grade is turned
         into pass or fail by the criterion's current pass mark.
         """
-        if row["score"] is not None and tuple(row["scale"]) == self.criterion.range:
+        if _is_grade_of(self.criterion, row):
             row = row | {"label": self.criterion.reaches_mark(row["score"])}
         self.newest, person = row, row["by"]
         if row["settles"]:
@@ -93,7 +93,7 @@ class Answers:
             return self.newest | {"label": None, "score": None, "is_unsettled": is_unsettled}
         notes = dict.fromkeys(row["note"] for row in counted if row["note"])
         found = counted[-1] | {"note": "\n".join(notes) or None, "is_unsettled": False}
-        grades = [row for row in counted if row["score"] is not None and tuple(row["scale"]) == self.criterion.range]
+        grades = [row for row in counted if _is_grade_of(self.criterion, row)]
         if len(counted) > 1 and grades:
             found |= {"score": fmean(row["score"] for row in grades), "scale": grades[0]["scale"]}
         return found
@@ -186,3 +186,8 @@ class Labels:
             self._store.read_json(f"{self._samples}/{name}") | {"name": name.removesuffix(".json")}
             for name in self._store.names(self._samples)
         ]
+
+
+def _is_grade_of(criterion: Criterion, row: Mapping[str, Any]) -> bool:
+    """Return whether a stored label has a grade on the criterion's present scale."""
+    return row["score"] is not None and tuple(row["scale"]) == criterion.range

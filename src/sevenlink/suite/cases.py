@@ -14,7 +14,7 @@ from typing import IO, Any, BinaryIO, cast
 from sevenlink.calls import attachments
 from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
-from sevenlink.core.display import clip, count
+from sevenlink.core.display import clip, count, first_few
 from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import ABSENT, dumps, id_of_input, loads, lookup, seconds
 from sevenlink.errors import ConfigError, nearest
@@ -132,8 +132,7 @@ def id_from(input_json: str, occurrence: int) -> str:
 
 
 def _rows(numbers: list[int]) -> str:
-    more = f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
-    return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:10]))}{more}"
+    return f"{'rows' if len(numbers) > 1 else 'row'} {first_few(list(map(str, numbers)), 10)}"
 
 
 def _forbids(evaluator: Evaluator) -> bool:

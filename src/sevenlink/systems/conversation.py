@@ -20,7 +20,7 @@ from sevenlink.core import limits
 from sevenlink.core.display import clip, count
 from sevenlink.core.model import Model, Price
 from sevenlink.core.transcript import Transcript
-from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
+from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup, total_if_known
 from sevenlink.errors import ConfigError
 from sevenlink.readers.parts import json_within
 from sevenlink.records.record import Record
@@ -214,8 +214,8 @@ class Dialogue:
 
 def _total(usage: Sequence[Usage]) -> Usage:
     """Sum the input tokens, output tokens and cost over turns. A total is None if any turn lacks that amount."""
-    totals: list[Any] = [None if None in amounts else sum(amounts) for amounts in zip(*usage)] or [None] * 3
-    return totals[0], totals[1], totals[2]
+    read, written, cost = (total_if_known([turn[at] for turn in usage]) for at in range(3))
+    return read, written, cost
 
 
 class Conversation(Model):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, JsonValue, TypeAdapter, ValidationError, model_validator
@@ -89,7 +90,7 @@ def read_setting(project: Project, key: str, given: T | str, form: Any) -> T:
         return given
     from sevenlink.readers.yaml_files import read_yaml  # ruamel takes time to import
 
-    parse = parse_json if given.lower().endswith(".json") else read_yaml
+    parse = partial(parse_json, most_values=limits.YAML_NODES) if given.lower().endswith(".json") else read_yaml
     content = parse(project.read(given, limits.SUITE_BYTES), f"chat.{key}: {given}")
     try:
         checked: T = TypeAdapter(form).validate_python(content)

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 
-from sevenlink.core.values import seconds, timestamp
+from sevenlink.core.values import epoch_seconds, seconds, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.findings import Attempt, Finding, Predecessor
@@ -158,9 +157,8 @@ def _moment(text: str | None, name: str) -> float | None:
     if text is None:
         return None
     with suppress(ValueError):
-        moment = datetime.fromisoformat(text)
         whole_day = name == "until" and len(text) <= len("2026-01-31")
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + _DAY_S * whole_day
+        return epoch_seconds(text) + _DAY_S * whole_day
     if text[-1:] in tuple("smhdw"):
         with suppress(ValueError):
             return time.time() - seconds(text)
@@ -190,7 +188,7 @@ def _items(store: Store, suite: str | None, folders: list[str], around: Surround
         items[path] = Item(path, None)
         if named := register.BUNDLE_PATH.fullmatch(path):
             with suppress(ValueError):
-                items[path] = Item(path, datetime.fromisoformat(named[2]).timestamp())
+                items[path] = Item(path, epoch_seconds(named[2]))
     items |= {entry.bundle: _registered(entry) for entry in register.entries(store, suite, None)}
     if not items and suite is not None and (folders := _visible(store, "bundles")):
         raise ConfigError("no_such_suite", f"{store.url()} has no run of {suite!r}. {nearest(suite, folders)}")

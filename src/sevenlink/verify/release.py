@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from sevenlink.core import limits
-from sevenlink.core.display import clip
 from sevenlink.errors import ConfigError, EvidenceError, SevenlinkError
 from sevenlink.evidence import signoffs
 from sevenlink.evidence.bundle import Bundle, policy_digest
@@ -17,7 +16,7 @@ from sevenlink.evidence.keys import public_keys
 from sevenlink.evidence.releases import ENVELOPE, PREDICATE_TYPE, REPORT, STATEMENT, bundle_folder
 from sevenlink.evidence.signing import signer, standing, subjects_of
 from sevenlink.evidence.verification import Verification
-from sevenlink.store.bag import TAG_MANIFEST
+from sevenlink.store.bag import TAG_MANIFEST, damaged_file
 from sevenlink.store.choosing import Question
 from sevenlink.store.keyring import PEM_START
 from sevenlink.store.objects import Folder
@@ -68,7 +67,7 @@ class _Check:
         self.rows: list[Verification] = []
 
     def _wrong(self, name: str, what: str, reason: str = "bundle_damaged") -> EvidenceError:
-        return EvidenceError(reason, f"{self.folder.url(clip(name, 120))}: {what}")
+        return damaged_file(self.folder, name, what, reason)
 
     def _read(self, name: str) -> bytes:
         """Read a file of the release's folder, or raise if the file is absent or too large.

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
+
+from sevenlink.core.values import epoch_seconds
 
 MODEL, EMBEDDING, TOOL, AGENT = "model", "embedding", "tool", "agent"
 HIDDEN = "__REDACTED__"  # OpenInference's mark for content that it was told to hide
@@ -92,8 +93,7 @@ def nanoseconds(given: str | int | None) -> int:
     """Convert an ISO 8601 time to nanoseconds since 1970. A number is returned as it is, and no time gives 0."""
     if not isinstance(given, str) or not given:
         return int(given or 0)
-    moment = datetime.fromisoformat(given)
-    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000
+    return round(epoch_seconds(given) * 1e6) * 1000
 
 
 def unflattened(attributes: Mapping[str, Any], prefixes: tuple[str, ...]) -> Iterator[Any]:

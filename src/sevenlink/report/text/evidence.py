@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.core.display import clip, count, printable, titled, to_the_minute
+from sevenlink.core.display import clip, count, first_few, printable, titled, to_the_minute
 from sevenlink.core.values import STARTS_LIKE_A_FORMULA
 from sevenlink.report.text.listings import commit_cell, filled_columns, stopped_notes, version_cell
 from sevenlink.report.text.screen import columns, wrap
@@ -63,8 +63,7 @@ def withheld_lines(withheld: list[str], slice_values: dict[str, list[str]]) -> l
 
 
 def _first_values(values: list[str]) -> str:
-    more = f" and {len(values) - _SHOWN_VALUES:,} more" if len(values) > _SHOWN_VALUES else ""
-    return ", ".join(clip(each, 40) for each in values[:_SHOWN_VALUES]) + more
+    return first_few([clip(each, 40) for each in values], _SHOWN_VALUES)
 
 
 def _removal(tombstone: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from sevenlink.core.display import clip, count, show_estimate, titled, to_the_minute
+from sevenlink.core.display import clip, count, first_few, show_estimate, titled, to_the_minute
 from sevenlink.core.values import timespan
 from sevenlink.report.text.screen import columns, note_lines, wrap
 from sevenlink.vocabulary import COUNTS, Status, better_or_worse
@@ -46,7 +46,7 @@ def stopped_notes(rows: Iterable[dict[str, Any]]) -> list[str]:
     """
     rows = list(rows)
     in_rounds = [row["run_id"] for row in rows if row.get("rounds")]
-    named = ", ".join(in_rounds[:3]) + (f" and {len(in_rounds) - 3:,} more" if len(in_rounds) > 3 else "")
+    named = first_few(in_rounds, 3)
     scope = [f"About the suite's own cases, and not about traffic: {named}."] if in_rounds else []
     stopped = ((row["run_id"], row["stopped_early"]) for row in rows if row["stopped_early"])
     notes = [f"Run {run} stopped early, after {each['cases']:,} of {each['of']:,} cases." for run, each in stopped]
@@ -229,7 +229,7 @@ def deployment_lines(described: list[dict[str, Any]]) -> list[str]:
 def plan_lines(plan: dict[str, Any]) -> list[str]:
     lines = [f"{titled(plan['suite'], plan['variant'])}  {count(plan['cases'], 'case')}", ""]
     for link in plan["links"]:
-        why = "; ".join(link["why"][:6]) + (f"; and {len(link['why']) - 6} more" if len(link["why"]) > 6 else "")
+        why = first_few(link["why"], 6, "; ")
         lines += wrap("cached" if link["cached"] else f"would run: {why}", link["link"].ljust(11))
     system, evaluators = plan["calls"]["system"], plan["calls"]["evaluators"]
     bound = "up to " if system["made"] else ""

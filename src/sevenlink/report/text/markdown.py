@@ -240,7 +240,7 @@ def _case_lists(summary: Summary, criterion: str) -> list[str]:
 
 def _factors(summary: Summary) -> Iterator[str]:
     for kind, title in words.factor_titles(summary).items():
-        factors = sorted((each for each in summary.factors if each.kind == kind), key=lambda each: -each.count)
+        factors = words.largest_factors(summary, kind)
         if factors:
             yield f"**{title}**"
             yield from _list(

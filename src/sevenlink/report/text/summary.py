@@ -253,7 +253,7 @@ def _factors(summary: Summary, whole: bool) -> Iterator[str]:
 
 
 def _factor_lines(summary: Summary, kind: str, title: str, *, whole: bool) -> Iterator[str]:
-    factors = sorted((each for each in summary.factors if each.kind == kind), key=lambda each: -each.count)
+    factors = words.largest_factors(summary, kind)
     for each in factors[: None if whole else _FACTORS]:
         yield fit(words.with_cases(f"{title} {each.count:,} {each.criterion}, {each.factor}", ", ".join(each.case_ids)))
         yield from (fit(f"    {detail}") for detail in each.details if whole)
