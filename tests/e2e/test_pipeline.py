@@ -79,6 +79,7 @@ def released(stack, tmp_path_factory):
     steps = documented("Run every night", "Gate a deployment", "Check last night's runs")
     env = stack.env | {"REPOSITORY": f"file://{folder}/remote.git"}
     out = run_shell([*start, *steps, "git rev-parse main change"], folder, env)
+    assert "\nNote" not in out
     good, bad = out.split()[-2:]
     return SimpleNamespace(work=folder / "work", url=env["REPOSITORY"], good=good, bad=bad)
 
