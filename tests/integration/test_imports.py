@@ -444,7 +444,7 @@ def test_a_rise_in_a_score_that_is_named_for_a_harm_is_not_taken_for_a_gain(proj
     assert compared_files(project, before, after, "hallucinated", lower_is_better=True)[0] == 1
     assert compared_files(project, before, after, "hallucinated", lower_is_better=False)[0] == 0
     assert compared_files(project, before, after, "no_errors")[0] == 0
-    assert compared_files(project, before, before | {0: 0}, "toxic")[0] == 0
+    assert compared_files(project, before, before, "toxic")[0] == 0
 
 
 def test_a_large_rise_passes_only_under_the_name_of_a_merit_or_with_a_direction(project):
@@ -475,5 +475,10 @@ def test_an_import_that_could_hardly_fail_is_refused(project):
     comparison = rule | {"kind": "non_inferiority", "margin": 5}
     assert "its own baseline" in imported({"rules": [comparison]}, "--baseline", "./s.csv").err
     project.write("copy.csv", (project.folder / "s.csv").read_text())
-    assert "may be a copy" in imported({"rules": [comparison]}, "--baseline", "copy.csv").err
-    assert imported({"rules": [comparison | {"as_written": True}]}, "--baseline", "copy.csv").code == 0
+    assert imported({"rules": [comparison]}, "--baseline", "copy.csv").code == 0  # two runs can give this one file
+
+
+def test_a_copy_of_a_timed_log_is_not_its_baseline(project):
+    log = min(LOGS.glob("*.json"))
+    project.write("copy.json", log.read_text())
+    assert "is a copy of the candidate" in project.cli("import", str(log), "--baseline", "copy.json").err

@@ -245,6 +245,7 @@ def test_a_harmless_change_to_a_program_passes_beside_a_service_and_ignored_file
     client = FETCH.format(port=server.url.rpartition(":")[2])
     files = {"main.sh": ". ./client.sh", "client.sh": client, "tools/notes.ignored": ""}
     repository = repository_with(tmp_path, BOTH_KINDS[0], files)
+    repository.commit({"app.py": ""})  # or else it could be a service that runs main.sh
     monkeypatch.setenv("TOOLS", str(repository.folder / "tools"))
     repository.commit({"client.sh": f"{client} # a comment", "README.md": "new"}, "change")
     assert gate(repository)[0] == "PASS"

@@ -59,7 +59,7 @@ class Rule(Model):
     as_written: bool = False
     """Its `min`, `where`, `each` or `class` is meant as it stands, although it looks like a slip. Also, its judge's
     labels stand for all outputs, although `labels export` did not draw them, and a file may lack cases of its
-    baseline or equal it byte for byte."""
+    baseline."""
     class_: _ClassName | None = Field(default=None, alias="class")
     """Decide for this class of a classification."""
 

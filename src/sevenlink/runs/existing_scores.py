@@ -250,12 +250,15 @@ def _check_sources(spec: Spec, results: Results) -> None:
 
     Apart from scores, a file can supply only latency, and only if it is an evaluation tool's log.
     """
-    trials = (trial for case in results.cases for trial in case.trials)
-    is_timed = results.tool != TABLE and any(trial.latency_ms is not None for trial in trials)
     for metric in spec.metrics:
-        if not spec.criterion(metric.source) and not (metric.source == "latency_ms" and is_timed):
+        if not spec.criterion(metric.source) and not (metric.source == "latency_ms" and _is_timed(results)):
             advice = f"If it is a column, add --score {metric.source} and its --range."
             raise refusal(results.source, f"the metric {metric.id} needs {metric.source}, which is no score. {advice}")
+
+
+def _is_timed(results: Results) -> bool:
+    trials = (trial for case in results.cases for trial in case.trials)
+    return results.tool != TABLE and any(trial.latency_ms is not None for trial in trials)
 
 
 def _provenance(results: Results) -> dict[str, str]:
@@ -265,11 +268,9 @@ def _provenance(results: Results) -> dict[str, str]:
 def _compared_with_file(job: Job, file: Results) -> Job:
     if file.status != "COMPLETE":
         raise ConfigError("baseline_incomplete", f"{file.source} cannot be a baseline: {file.reason}")
-    is_copy = job.provenance.get("source", {}).get("sha256") == file.sha256
-    if is_copy and not all(rule.as_written for rule in job.spec.comparison_rules):
-        cause = "the candidate has the very same bytes, so it may be a copy, with which no comparison could fail"
-        advice = "Name the earlier results or, if two runs can give one file, give the comparisons `as_written: true`."
-        raise refusal(file.source, f"{cause}. {advice}")
+    # Two runs of a deterministic harness may write the same file, but not with the same timings in it.
+    if job.provenance.get("source", {}).get("sha256") == file.sha256 and _is_timed(file):
+        raise refusal(file.source, "it is a copy of the candidate, so no comparison could fail. Name earlier results.")
     records = {name: node.records[name] for name, node in imported_nodes(file, job.id).items()}
     assumptions = tuple(dict.fromkeys([*job.spec.assumptions, *file.assumptions]))
     job = job.with_spec(assumptions=assumptions)
