@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from sevenlink.calls.replay import models_of
+from sevenlink.calls.model_calls import models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Stage
 from sevenlink.calls.tap import STARTED_PROCESS
 from sevenlink.core.display import count
 from sevenlink.core.values import loads
-from sevenlink.engine import accounting
+from sevenlink.engine import accounting, spending
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
@@ -55,7 +55,7 @@ class MeasureSettings(Settings):
         gated = () if job.spec.early_analysis else gated_sources(job.spec)  # later cases may yet be measured
         conversation = suite.system.conversation
         turns = conversation.simulated_turns if conversation and conversation.max_turns is None else None
-        needs_usage, prices = accounting.needs_usage(suite), accounting.prices_of(suite)
+        needs_usage, prices = spending.needs_usage(suite), spending.prices_of(suite)
         return cls(suite.evaluators, job.scorers, gated, needs_usage, default_turns=turns, prices=prices)
 
     def key(self) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def _check(settings: MeasureSettings, caller: Caller, node: Node, **records: Rec
             name for name, status, made, *tokens in rows if status == "observed" and made and None in tokens
         )
         for name in sorted(judges):
-            accounting.warn_of_unreported_usage(state, f"the judge of {name}", silent[name])
+            spending.warn_of_unreported_usage(state, f"the judge of {name}", silent[name])
     accounting.account(caller, node, "evaluators")
     if halt := nothing_measured(settings.gated, node, settings.arm):
         state.stop(halt.status, halt.reason, halt.message)

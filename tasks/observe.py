@@ -9,12 +9,12 @@ from functools import partial
 from itertools import chain, compress, product
 from typing import Any, NamedTuple, Self
 
-from sevenlink.calls.replay import ModelCalls, calls_in, models_of
+from sevenlink.calls.model_calls import ModelCalls, calls_in, models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage
 from sevenlink.calls.tap import STARTED_PROCESS
 from sevenlink.core.display import count
 from sevenlink.core.values import digest
-from sevenlink.engine import accounting
+from sevenlink.engine import accounting, spending
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
@@ -48,9 +48,9 @@ class ObserveSettings(Settings):
     def of(cls, job: Job) -> Self:
         suite = job.declared()
         asked = (suite.system.kind, job.stages, suite.replicates, suite.dataset.replicate is not None)
-        priced = (*asked, accounting.prices_of(suite))
+        priced = (*asked, spending.prices_of(suite))
         turns = suite.system.conversation.simulated_turns if suite.system.conversation else None
-        return cls(*priced, accounting.usage_needed(suite), scores=StoredScores.of(job), simulated_turns=turns)
+        return cls(*priced, spending.usage_needed(suite), scores=StoredScores.of(job), simulated_turns=turns)
 
     def key(self) -> dict[str, Any]:
         parts: dict[str, Any] = {name: stage.parts for name, stage in self.stages.items()}
@@ -81,11 +81,11 @@ def _account(settings: ObserveSettings, caller: Caller, node: Node, **_: Record)
     state, record = caller.state, node.records[node.link]
     # Read from the record, so that replies from the cache are warned of too.
     if settings.usage_needed and not settings.kind.reports_usage:
-        accounting.warn_of_unreported_results(state, record, settings.usage_needed)
+        spending.warn_of_unreported_results(state, record, settings.usage_needed)
     elif settings.usage_needed:
         rows = record.rows("error_kind", "input_tokens", "output_tokens")
         silent = sum(error is None and None in tokens for error, *tokens in rows)
-        accounting.warn_of_unreported_usage(state, "the system", silent)
+        spending.warn_of_unreported_usage(state, "the system", silent)
     if settings.simulated_turns and "transcript" in node.records:
         _warn_of_cut_conversations(caller, node.records["transcript"], settings.simulated_turns)
     accounting.account(caller, node, "system")

@@ -16,17 +16,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING
 
-from sevenlink.calls.replay import (
-    Address,
-    ModelCall,
-    ModelCalls,
-    Replay,
-    StoredReply,
-    is_known_model,
-    is_vendor_host,
-    short_key,
-    tokens_of,
-)
+from sevenlink.calls.model_calls import ModelCall, ModelCalls, tokens_of
+from sevenlink.calls.replay import Address, Replay, StoredReply, is_known_model, is_vendor_host, short_key
 from sevenlink.calls.stage import Args, Row, Stage
 from sevenlink.core.values import dumps
 from sevenlink.usercode.footprint import BACKEND, SERVICE

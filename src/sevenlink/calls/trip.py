@@ -14,10 +14,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from sevenlink.calls.compression import unpacked
+from sevenlink.calls.model_calls import ModelCall
 from sevenlink.calls.replay import (
     OTHER_MODEL_PATH,
     READABLE_PATH,
-    ModelCall,
     StoredReply,
     address_of,
     credentials_in,

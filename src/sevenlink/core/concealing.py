@@ -12,9 +12,10 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel
 
-from sevenlink.core import secrets
+from sevenlink.core import secrets, setting_digests
 from sevenlink.core.plain_values import is_ordinary_word, typed_secret_parts
-from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, counted, is_secret, remember
+from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, is_secret, remember
+from sevenlink.core.setting_digests import counted
 from sevenlink.core.values import dumps, loads
 
 _FREE_FORM = ("config", "parameters", "body")
@@ -101,7 +102,7 @@ def _without_typed_secrets(name: str, text: str) -> str:
         for secret in (secrets.SCHEME.sub("", part), *re.findall(r"^[\w.@-]+:(\S{6,})$", part)):  # as in user:password
             remember(secret, in_outputs=not is_ordinary_word(secret))
     found = "|".join(rf"(?<!\w){re.escape(part)}(?!\w)" for part in sorted(parts, key=len, reverse=True))
-    return re.sub(found, lambda part: f"{MASK}#{secrets.short_digest(part[0])}", text) if parts else text
+    return re.sub(found, lambda part: f"{MASK}#{setting_digests.short_digest(part[0])}", text) if parts else text
 
 
 def _concealed_header(name: str, text: str, is_service: bool) -> str:
@@ -187,7 +188,7 @@ def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
             yield REFERENCE.sub(lambda found: os.environ.get(found[1]) or found[0], str(value))
 
     values = [*hidden(settings, conceal(settings)), *filter(None, further)]
-    return secrets.short_digest(repr(values)) if values else ""
+    return setting_digests.short_digest(repr(values)) if values else ""
 
 
 def reference_digests(config: Any) -> dict[str, str]:
@@ -272,7 +273,7 @@ def without_marked_values(parts: dict[str, Any], settings: BaseModel, *, keys_co
     """
     marks, inner = _marks(settings), _marks(settings, _READ_WHEN_SENT)
     counting = {name: value for name, value in inner.items() if keys_count or not secrets.is_credential(name, value)}
-    digests = {f"secret {name}": secrets.short_digest(value) for name, value in counting.items()}
+    digests = {f"secret {name}": setting_digests.short_digest(value) for name, value in counting.items()}
 
     def sealed(part: Any) -> Any:
         if isinstance(part, dict | list):

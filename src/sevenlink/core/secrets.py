@@ -8,13 +8,13 @@ import json
 import os
 import re
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from sevenlink.core.plain_values import is_ordinary_word, secret_parts, snake_case
-from sevenlink.core.values import as_text, digest, dumps, lazy_pattern, storable
+from sevenlink.core.values import as_text, dumps, lazy_pattern, storable
 from sevenlink.errors import ConfigError
 
 MASK = "[redacted]"
@@ -52,7 +52,7 @@ _SECRET_WORD = lazy_pattern(
 )
 _RANDOM = lazy_pattern(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
 _SETTING_VALUE = lazy_pattern(r"(?i)|yes|no|true|false|on|off|none|null|-?[\d.]{1,5}|<.*>|\[.*\]")
-_CREDENTIAL_VALUE = lazy_pattern(
+CREDENTIAL_VALUE = lazy_pattern(
     r"(Bearer )?((sk-|[sr]k_(live|test)_|gh[pousr]_|github_pat_|glpat-|hf_|gsk_|xai-|xox[abpr]-|pnu_|pnb_|AIza)"
     r"(?=[\w-]*[A-Z\d])[\w-]{16,}|(AKIA|ASIA)[A-Z\d]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*"
@@ -60,7 +60,7 @@ _CREDENTIAL_VALUE = lazy_pattern(
 SCHEME = re.compile(r"(?i)^(bearer|basic|token|api-?key|key) +")
 URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
 PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
-_QUERY_PAIR = lazy_pattern(r"[?&]([^=&]*)=([^&#]*)")
+QUERY_PAIR = lazy_pattern(r"[?&]([^=&]*)=([^&#]*)")
 
 
 def is_credential(name: str, value: str) -> bool:
@@ -71,7 +71,7 @@ def is_credential(name: str, value: str) -> bool:
     also counts if its name ends in a usual word for a credential, unless the value is a switch or a sentence.
     """
     value, words = value.strip(), snake_case(name)
-    if _CREDENTIAL_VALUE.fullmatch(value):
+    if CREDENTIAL_VALUE.fullmatch(value):
         return True
     if not _CREDENTIAL_NAME.search(words) or _NOT_A_CREDENTIAL_NAME.search(words) or _SETTING_VALUE.fullmatch(value):
         return False
@@ -279,7 +279,7 @@ def redact(text: str, shortest: int = SHORTEST) -> str:
     return _with_masks((secret for secret in _known if len(secret) >= shortest), text)
 
 
-def _value(reference: re.Match[str]) -> str:
+def variable_value(reference: re.Match[str]) -> str:
     name, default = reference.groups()
     value = os.environ.get(name)
     if default is not None:
@@ -290,7 +290,7 @@ def _value(reference: re.Match[str]) -> str:
 
 
 def _revealed(reference: re.Match[str]) -> str:
-    value, is_marked = _value(reference).strip(), bool(MARKED.match(reference[0]))
+    value, is_marked = variable_value(reference).strip(), bool(MARKED.match(reference[0]))
     if is_marked and 0 < len(value) < SHORTEST:
         message = f"the secret in {reference[1]} has under {SHORTEST} characters, too few to be masked"
         raise ConfigError("secret_too_short", message)
@@ -307,7 +307,7 @@ def expand(text: str, *, marks_credentials: bool = False) -> str:
     """
 
     def public(reference: re.Match[str]) -> str:
-        value = _value(reference)
+        value = variable_value(reference)
         if MARKED.match(reference[0]):
             return reference[0]
         is_key = marks_credentials and may_be_secret(reference[1], value)
@@ -325,8 +325,10 @@ def expand_url(url: str) -> str:
     """
 
     def public(reference: re.Match[str]) -> str:
-        before, after = (REFERENCE.sub(_value, side) for side in (url[: reference.start()], url[reference.end() :]))
-        value = _value(reference)
+        before, after = (
+            REFERENCE.sub(variable_value, side) for side in (url[: reference.start()], url[reference.end() :])
+        )
+        value = variable_value(reference)
         whole = before + value + after
         login = URL_LOGIN.search(whole)
         in_login = login and len(before) < login.end() and len(before) + len(value) > login.start()
@@ -364,64 +366,10 @@ def reveal_url(url: str) -> str:
     if login := URL_LOGIN.search(whole):
         remember(unquote(login[0].rpartition(":")[2]))
         remember(b64encode(unquote(login[0]).encode()).decode())
-    for name, value in _QUERY_PAIR.findall(whole):
+    for name, value in QUERY_PAIR.findall(whole):
         if is_secret_parameter(name, value) or "?" not in url:
             remember(unquote(value))
     return whole
-
-
-def short_digest(text: str) -> str:
-    """Return 8 hexadecimal digits of a text's SHA-256: enough to show a change, and too few to give a key away."""
-    return digest(text)[:8]
-
-
-def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.Pattern[str] = REFERENCE) -> str | None:
-    """Return the short digest that represents a secret setting in a fingerprint, or None for a credential.
-
-    `name` is the setting's key, and `text` is its value as written. The digest is made in three steps:
-    - Each `${NAME}` in `text` that matches the pattern `references` is expanded.
-    - Credentials inside the value, such as a URL's password, are masked. So a new password gives the same digest.
-    - The remaining text is hashed.
-
-    Set `is_sent_key` for a header or a URL parameter. Names such as `key` and `sig` then mark a credential too.
-    """
-    if (is_credential_parameter if is_sent_key else is_credential)(name, references.sub(_value, text)):
-        return None
-    rest = references.sub(lambda found: without_credentials(found[1], _value(found)), text)
-    return None if SCHEME.sub("", rest) == MASK else short_digest(without_credentials(name, rest))
-
-
-def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
-    """Return a short digest of each header's value and each query parameter's value, for use in a fingerprint.
-
-    `${NAME}` references are expanded first. If the URL has a `${secret:NAME}` in its host or path, that part of the URL
-    gets a digest too. Two kinds of value get no digest:
-    - Credentials, so that replacing an API key does not count as changing the system.
-    - A typed-in value under a name such as `session` or `auth`. The stored settings already show when it changes.
-    """
-    address, has_query, _ = url.partition("?")
-    places = [*headers.items(), *_QUERY_PAIR.findall(url if has_query else REFERENCE.sub(_value, url))]
-    digests: dict[str, str | None] = {}
-    for name, text in places:
-        if not MAY_BE_KEY.search(" ".join([name, *(found[0] for found in REFERENCE.findall(text))])):
-            value = REFERENCE.sub(_value, text) if MARKED.search(text) else expand(text)
-            digests[name] = None if _CREDENTIAL_VALUE.fullmatch(value) else short_digest(value)
-        elif REFERENCE.search(text) or not (has_query or name in headers):  # what was typed in is a setting already
-            digests[name] = counted(name, text, is_sent_key=True)
-    if MARKED.search(public_url(address)):
-        digests["the address"] = counted("", public_url(address))
-    return {f"value of {name}": value for name, value in digests.items() if value}
-
-
-def user_digest(url: str) -> dict[str, str]:
-    """Return `{"user": digest}` for the user name in a URL's `user:password@` login, for use in a fingerprint.
-
-    The name counts because a server may give different users different answers. The dict is empty if there is no such
-    login, or if the name is itself a key.
-    """
-    login = URL_LOGIN.search(url)
-    user, has_password, _ = (login[0] if login else "").partition(":")
-    return {"user": short_digest(user)} if has_password and not is_credential("", user) else {}
 
 
 def public_url(url: str) -> str:

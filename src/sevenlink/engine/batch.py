@@ -12,16 +12,18 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from sevenlink.calls.model_calls import ModelCalls
 from sevenlink.calls.pool import PROBE, Pool
-from sevenlink.calls.replay import ModelCalls, Replay, ReplayTerms, StoredReply, short_key
+from sevenlink.calls.replay import Replay, ReplayTerms, StoredReply, short_key
 from sevenlink.calls.retries import Pause
 from sevenlink.calls.stage import NOT_RUN, Args, Row, Stage, without_quotes
 from sevenlink.calls.tap import Tap
 from sevenlink.core.limits import MB
 from sevenlink.core.secrets import any_known, holds_secret
 from sevenlink.core.values import Remembered, dumps
-from sevenlink.engine.accounting import CallContext, Spending
+from sevenlink.engine.accounting import CallContext
 from sevenlink.engine.accounting import CallLimits as CallLimits
+from sevenlink.engine.spending import Spending
 from sevenlink.engine.spool import Spool
 from sevenlink.engine.state import Progress
 from sevenlink.store.segments import Replies, Segment, Segments, key_starts

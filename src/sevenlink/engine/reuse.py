@@ -14,7 +14,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from typing import Any
 
-from sevenlink.calls.replay import ReplayTerms, calls_in, listed_hosts
+from sevenlink.calls.model_calls import calls_in
+from sevenlink.calls.replay import ReplayTerms, listed_hosts
 from sevenlink.calls.stage import Stage, Terms
 from sevenlink.core.values import digest, seconds
 from sevenlink.engine.batch import Batch, Replaying

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from sevenlink.analysis.scores import passes
-from sevenlink.calls.replay import ModelCalls, ReplayTerms
+from sevenlink.calls.model_calls import ModelCalls
+from sevenlink.calls.replay import ReplayTerms
 from sevenlink.calls.stage import Row, Stage
 from sevenlink.core.secrets import MASK
 from sevenlink.core.values import dumps

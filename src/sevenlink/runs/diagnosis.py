@@ -19,10 +19,10 @@ from sevenlink.core import content
 from sevenlink.core.documents import gold_context, relevant_ids
 from sevenlink.core.git import GitError, git_state, resolved, top_folder
 from sevenlink.core.values import dumps, loads
-from sevenlink.engine.accounting import needs_usage
 from sevenlink.engine.job import About, GitBaseline, Given, Job, Options, about_checkout
 from sevenlink.engine.provenance import suite_file
 from sevenlink.engine.reuse import fingerprint
+from sevenlink.engine.spending import needs_usage
 from sevenlink.errors import ConfigError
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.policy import Policy

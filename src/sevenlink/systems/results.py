@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from sevenlink.calls.replay import ModelCalls
+from sevenlink.calls.model_calls import ModelCalls
 from sevenlink.calls.stage import Answer, CallError, Details, Row, is_larger_than, output
 from sevenlink.calls.tap import current
 from sevenlink.core import limits

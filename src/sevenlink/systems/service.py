@@ -11,15 +11,8 @@ from pydantic import JsonValue
 
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.concealing import reference_digests, revealed
-from sevenlink.core.secrets import (
-    public_url,
-    remember_header,
-    reveal,
-    reveal_url,
-    setting_digests,
-    user_digest,
-    without_credentials,
-)
+from sevenlink.core.secrets import public_url, remember_header, reveal, reveal_url, without_credentials
+from sevenlink.core.setting_digests import setting_digests, user_digest
 from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.systems.base import PLACEHOLDER, Kind, SystemContext, Turn, as_messages, fill
