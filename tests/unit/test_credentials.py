@@ -4,7 +4,8 @@ import pytest
 
 from sevenlink.core import secrets
 from sevenlink.core.concealing import conceal
-from sevenlink.core.secrets import is_credential, without_credentials
+from sevenlink.core.credentials import is_credential
+from sevenlink.core.secrets import without_credentials
 
 CREDENTIALS = (
     "OPENAI_API_KEY apiKey X-Api-Key github_token refresh_token openai_key token PGPASSWORD db_password client_secret "

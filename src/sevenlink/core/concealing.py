@@ -12,9 +12,10 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel
 
-from sevenlink.core import secrets, setting_digests
+from sevenlink.core import credentials, secrets, setting_digests
+from sevenlink.core.credentials import is_secret
 from sevenlink.core.plain_values import is_ordinary_word, typed_secret_parts
-from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, is_secret, remember
+from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, remember
 from sevenlink.core.setting_digests import counted
 from sevenlink.core.values import dumps, loads
 
@@ -64,7 +65,7 @@ def _hidden(name: str, text: str, *, is_sent_key: bool = False) -> str:
 
 def _remember_if_literal(text: str) -> None:
     if not (REFERENCE.search(text) or text.startswith(MASK)):
-        remember(secrets.SCHEME.sub("", text.strip()))
+        remember(credentials.SCHEME.sub("", text.strip()))
 
 
 def _concealed_block(value: Any, name: str) -> Any:
@@ -76,7 +77,9 @@ def _concealed_block(value: Any, name: str) -> Any:
     that later text is redacted too.
     """
     if isinstance(value, dict):
-        within = _SECRET_BLOCK_PREFIX if name.startswith(_SECRET_BLOCK_PREFIX) or secrets.is_secret_name(name) else ""
+        within = (
+            _SECRET_BLOCK_PREFIX if name.startswith(_SECRET_BLOCK_PREFIX) or credentials.is_secret_name(name) else ""
+        )
         return {key: _concealed_block(item, f"{within}{key}") for key, item in value.items()}
     if isinstance(value, list):
         return [_concealed_block(item, name) for item in value]
@@ -99,7 +102,10 @@ def _without_typed_secrets(name: str, text: str) -> str:
     """
     parts = [part for part in typed_secret_parts(name, text) if MASK not in part and "${" not in part]
     for part in parts:
-        for secret in (secrets.SCHEME.sub("", part), *re.findall(r"^[\w.@-]+:(\S{6,})$", part)):  # as in user:password
+        for secret in (
+            credentials.SCHEME.sub("", part),
+            *re.findall(r"^[\w.@-]+:(\S{6,})$", part),
+        ):  # as in user:password
             remember(secret, in_outputs=not is_ordinary_word(secret))
     found = "|".join(rf"(?<!\w){re.escape(part)}(?!\w)" for part in sorted(parts, key=len, reverse=True))
     return re.sub(found, lambda part: f"{MASK}#{setting_digests.short_digest(part[0])}", text) if parts else text
@@ -111,11 +117,11 @@ def _concealed_header(name: str, text: str, is_service: bool) -> str:
     For an `http` system (`is_service`), nearly every literal value is masked. A model provider's ordinary headers stay
     unchanged, because they are part of the key of stored judgments.
     """
-    if secrets.is_secret_parameter(name, text):
+    if credentials.is_secret_parameter(name, text):
         _remember_if_literal(text)
         return _hidden(name, text, is_sent_key=True)
     is_typed = not (REFERENCE.search(text) or "{{" in text or name.lower() in _PLAIN_HEADERS)
-    if SECRET_NAME.search(name) or (is_typed and (is_service or secrets.MAY_BE_KEY.search(name))):
+    if SECRET_NAME.search(name) or (is_typed and (is_service or credentials.MAY_BE_KEY.search(name))):
         return _hidden(name, text, is_sent_key=True)
     return text
 
@@ -143,7 +149,7 @@ def _without_passwords(text: str) -> str:
 def _without_keys(url: str) -> str:
     def parameter(found: re.Match[str]) -> str:
         start, name, text = found.groups()
-        if not secrets.is_secret_parameter(name, text):
+        if not credentials.is_secret_parameter(name, text):
             return found[0]
         _remember_if_literal(unquote(text))
         return start + _hidden(name, text, is_sent_key=True)
@@ -156,7 +162,7 @@ def is_read_late(name: str) -> bool:
 
     A `${NAME}` under such a key is expanded only just before it is used, and not when the suite is loaded.
     """
-    return bool(SECRET_NAME.search(name)) or secrets.is_credential(name, "${NAME}")
+    return bool(SECRET_NAME.search(name)) or credentials.is_credential(name, "${NAME}")
 
 
 def revealed(config: Any, name: str = "") -> Any:
@@ -272,7 +278,9 @@ def without_marked_values(parts: dict[str, Any], settings: BaseModel, *, keys_co
     an API key, gets that entry only if `keys_count` is true.
     """
     marks, inner = _marks(settings), _marks(settings, _READ_WHEN_SENT)
-    counting = {name: value for name, value in inner.items() if keys_count or not secrets.is_credential(name, value)}
+    counting = {
+        name: value for name, value in inner.items() if keys_count or not credentials.is_credential(name, value)
+    }
     digests = {f"secret {name}": setting_digests.short_digest(value) for name, value in counting.items()}
 
     def sealed(part: Any) -> Any:

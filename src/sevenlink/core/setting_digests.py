@@ -3,18 +3,14 @@
 import re
 from collections.abc import Mapping
 
+from sevenlink.core.credentials import CREDENTIAL_VALUE, MAY_BE_KEY, SCHEME, is_credential, is_credential_parameter
 from sevenlink.core.secrets import (
-    CREDENTIAL_VALUE,
     MARKED,
     MASK,
-    MAY_BE_KEY,
     QUERY_PAIR,
     REFERENCE,
-    SCHEME,
     URL_LOGIN,
     expand,
-    is_credential,
-    is_credential_parameter,
     public_url,
     variable_value,
     without_credentials,

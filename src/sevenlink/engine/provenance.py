@@ -11,9 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sevenlink.core.credentials import is_secret
 from sevenlink.core.display import clip
 from sevenlink.core.git import GitError, GitState, files_changed_since, top_folder
-from sevenlink.core.secrets import is_secret, may_be_secret, redact
+from sevenlink.core.secrets import may_be_secret, redact
 from sevenlink.core.values import storable
 from sevenlink.engine.job import GitBaseline, Job, about_checkout
 from sevenlink.engine.reuse import short_digests

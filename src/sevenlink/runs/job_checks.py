@@ -8,19 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sevenlink.core.credentials import is_secret_name
 from sevenlink.core.git import is_ci
-from sevenlink.core.secrets import is_secret_name
 from sevenlink.engine.job import Job
 from sevenlink.engine.provenance import settings_in_environment, shared_files_digest
 from sevenlink.engine.reuse import short_digests
-from sevenlink.runs.changed_files import (
-    edited_jobs,
-    edited_lines,
-    from_top,
-    may_run,
-    other_changed_files,
-    text_of,
-)
+from sevenlink.runs.changed_files import edited_jobs, edited_lines, from_top, may_run, other_changed_files, text_of
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import own_files
 from sevenlink.systems import System

@@ -12,14 +12,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from sevenlink.core.secrets import (
-    is_credential,
-    is_secret,
-    is_secret_name,
-    remember_credentials,
-    remember_variable,
-    without_credentials,
-)
+from sevenlink.core.credentials import is_credential, is_secret, is_secret_name
+from sevenlink.core.secrets import remember_credentials, remember_variable, without_credentials
 
 _LARGEST = 256 * 1024  # a larger file is data, and is not searched
 _LARGEST_KEY_FILE = 4096

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from sevenlink.core import limits
+from sevenlink.core.credentials import is_credential
 from sevenlink.core.display import clip
-from sevenlink.core.secrets import is_credential
 from sevenlink.core.transcript import Transcript, last_turn, unfit, why_unfit
 from sevenlink.readers.traces import content, transcripts
 from sevenlink.readers.traces.spans import Span, parsed
