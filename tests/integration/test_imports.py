@@ -479,6 +479,6 @@ def test_an_import_that_could_hardly_fail_is_refused(project):
 
 
 def test_a_copy_of_a_timed_log_is_not_its_baseline(project):
-    log = min(LOGS.glob("*.json"))
-    project.write("copy.json", log.read_text())
-    assert "is a copy of the candidate" in project.cli("import", str(log), "--baseline", "copy.json").err
+    log = LOGS / "judged.eval"
+    (project.folder / "copy.eval").write_bytes(log.read_bytes())
+    assert "is a copy of the candidate" in project.cli("import", str(log), "--baseline", "copy.eval").err
