@@ -13,7 +13,7 @@ from sevenlink.calls.model_calls import ModelCalls, calls_in, models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage
 from sevenlink.calls.tap import STARTED_PROCESS
 from sevenlink.core.display import count
-from sevenlink.core.values import digest
+from sevenlink.core.values import digest, total_if_known
 from sevenlink.engine import accounting, spending
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
@@ -301,8 +301,8 @@ class _Corrected:
             if ModelCalls.unpacked(row.model_calls).gave_usage:
                 for call in (call for each in before for call in each.calls):
                     read, written = (
-                        _sum(row.input_tokens, call.input_tokens),
-                        _sum(row.output_tokens, call.output_tokens),
+                        total_if_known((row.input_tokens, call.input_tokens)),
+                        total_if_known((row.output_tokens, call.output_tokens)),
                     )
                     row = row._replace(input_tokens=read, output_tokens=written)
                 own = ModelCalls.unpacked(row.model_calls)
@@ -310,7 +310,3 @@ class _Corrected:
                 row = row._replace(model_calls=own._replace(calls=calls).packed())  # so that they are priced together
             gap = self.seen.gap or (_EARLIER_STAGE if any(each.called_tools for each in before) else None)
             yield with_gap(row, gap) if gap else row
-
-
-def _sum(first: int | None, second: int | None) -> int | None:
-    return None if first is None or second is None else first + second

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -124,3 +124,13 @@ class Price(Model):
         if input_tokens is None or output_tokens is None:
             return None
         return (input_tokens * self.input + output_tokens * self.output) / 1e6
+
+
+def key_path(place: Sequence[str | int]) -> str:
+    """Write the place of a value among settings as messages show it, such as `evaluators[0].type`."""
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+
+
+def plain_problem(error: Mapping[str, Any]) -> str:
+    """Return the message of one of pydantic's validation errors, without pydantic's own opening words."""
+    return str(error["msg"]).removeprefix("Value error, ").replace("Input should", "it should")

@@ -17,6 +17,7 @@ from typing import Any
 from sevenlink.calls.model_calls import calls_in
 from sevenlink.calls.replay import ReplayTerms, listed_hosts
 from sevenlink.calls.stage import Stage, Terms
+from sevenlink.core.display import first_few
 from sevenlink.core.values import digest, seconds
 from sevenlink.engine.batch import Batch, Replaying
 from sevenlink.engine.job import Job
@@ -228,7 +229,7 @@ class Reuse:
             ]
             differing = [part for part in differing if part in stage.parts or part.startswith(("setting ", "file "))]
             if differing:
-                reasons[owner] = f"{_listed(differing)} changed"
+                reasons[owner] = f"{first_few(differing, 3)} changed"
         if owner in reasons:
             self._state.called_again[owner] = reasons[owner]
 
@@ -290,17 +291,17 @@ class Reuse:
             return "the stored results were made when nothing could be reused"
         used = {name: state for name, state in then.used.items() if terms.inputs.env is None or "variable " not in name}
         if changed := list(changes(used, code.root, code.footprint().used)):
-            return f"{_listed(changed)} changed"
+            return f"{first_few(changed, 3)} changed"
         now = self._surroundings(code, terms)
         if then.project != now.project and (changed := self._changed_files(code, terms, then, now)):
             advice = f". {terms.key('inputs.files')} narrows the files that count" * (terms.inputs.files is None)
-            return f"{_listed(changed)} changed{advice}"
+            return f"{first_few(changed, 3)} changed{advice}"
         if then.installed != now.installed:
             return "the installed packages changed"
         if then.environment != now.environment:
             names = sorted({name for name, _ in then.variables.items() ^ now.variables.items()})
             advice = f". {terms.key('inputs.env')} narrows the variables that count" * (terms.inputs.env is None)
-            return f"the environment changed{f' in {_listed(names)}' if names else ''}{advice}"
+            return f"the environment changed{f' in {first_few(names, 3)}' if names else ''}{advice}"
         return None
 
     def _surroundings(self, code: Code, terms: Terms) -> Footprint:
@@ -383,10 +384,6 @@ def is_within(name: str, pattern: str) -> bool:
     All three are needed because a dataset of traces may be a folder or a glob pattern.
     """
     return name == pattern or name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def fingerprint(stage: Stage, opened: Mapping[str, str]) -> str:

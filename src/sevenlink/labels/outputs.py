@@ -19,7 +19,7 @@ from sevenlink.evaluators import AnyEvaluator
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.reading import jobs
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.records.record import Records
+from sevenlink.records.record import Records, replicates_in
 from sevenlink.records.spec import Criterion
 from sevenlink.store.labels import Labels
 from sevenlink.store.objects import Store, slug
@@ -92,7 +92,7 @@ def outputs_of(judge: Evaluator | None, criterion: Criterion, records: Records, 
     `judge` is None for an imported run. In such a run, null outputs are skipped too. But if the import has only scores,
     so that every output is null, they are yielded.
     """
-    replicates = len(records["observe"]) // len(records["cases"])
+    replicates = replicates_in(records)
     cases = chain.from_iterable(repeat(case, replicates) for case in records["cases"].rows("case_id", "group_id"))
     is_bare = judge is None and all(text in (None, "null") for (text,) in records["observe"].rows("output"))
     # An output without the judged field counts in the judge's rate as a failure, so people see it too: as empty.

@@ -23,7 +23,7 @@ from sevenlink.labels.asking import with_recorded_verdicts
 from sevenlink.labels.lapses import lapsed_record
 from sevenlink.labels.outputs import Judged, Output, declared_judge, outputs_of
 from sevenlink.labels.sampling import members_of, population_of
-from sevenlink.records.record import Record, Records
+from sevenlink.records.record import Record, Records, replicates_in
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.store import register
 from sevenlink.store.labels import Label, Labels
@@ -54,7 +54,7 @@ def _labelled(job: Job, criterion: Criterion, records: Records) -> Iterator[dict
     given = Labels(job.store, slug(job.name), criterion).current()
     if not given:
         return
-    replicates = len(records["observe"]) // len(records["cases"])
+    replicates = replicates_in(records)
     outputs = ((output, output.content) for output in _outputs(job, criterion, records))
     found = [(output.case_id, output.slot, given[content]) for output, content in outputs if content in given]
     contents = {label["content"] for _, _, label in found}

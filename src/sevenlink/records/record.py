@@ -296,6 +296,11 @@ def present(**records: Record | None) -> dict[str, Record]:
     return {name: record for name, record in records.items() if record is not None}
 
 
+def replicates_in(records: Mapping[str, Record]) -> int:
+    """Return how many outputs a run's records have for each case."""
+    return len(records["observe"]) // len(records["cases"])
+
+
 def to_table(schema: Any, rows: Sequence[Sequence[Any]]) -> Any:
     columns: list[list[Any]] = [[] for _ in rows[0]] if rows else []
     for start in range(0, len(rows), _ROWS_TURNED):

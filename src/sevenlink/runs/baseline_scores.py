@@ -19,7 +19,7 @@ from sevenlink.evaluators import AnyEvaluator, reading
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.metrics import USAGE_SOURCES
-from sevenlink.records.record import MARK, Record, Records
+from sevenlink.records.record import MARK, Record, Records, replicates_in
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Baseline, Criterion, Spec
 from sevenlink.suite.cases import id_from
@@ -161,7 +161,7 @@ def _baseline_scores(
     known = {*USAGE_SOURCES, *(criterion.name for criterion in criteria)}.difference(left_out)
     sources = {metric.source for metric in spec.all_metrics().values()} & known
     record = baseline_record(Scores(Spec(criteria=criteria), records), sources)
-    rounds = len(records["observe"]) // len(records["cases"]) if spec.policy.scope == "suite" else None
+    rounds = replicates_in(records) if spec.policy.scope == "suite" else None
     baseline = Baseline(criteria=criteria, rounds=rounds, pairing=2, has_ids_from_inputs=_has_ids_from_inputs(records))
     review = spec.baseline_review.model_copy(update={"not_run": None})
     return spec.model_copy(update={"baseline": baseline, "baseline_review": review}), record

@@ -14,7 +14,7 @@ from sevenlink.core.git import (
     is_ci,
 )
 from sevenlink.usercode.processes import Processes
-from sevenlink.usercode.project import matching_paths
+from sevenlink.usercode.project import matching_paths, same_place_in
 
 _EXPORT_S = 900
 _SUBMODULE = "160000"  # its mode in a tree
@@ -100,8 +100,7 @@ class OldCheckout:
 
     def counterpart(self, path: str | Path) -> Path:
         """Convert a path in the user's checkout to the same path in the copy. Any other path is returned unchanged."""
-        real = Path(os.path.realpath(path))
-        return self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else Path(path)
+        return same_place_in(self.folder, self.top, path) or Path(path)
 
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Return environment variables for running the copy: paths into the user's checkout now lead into the copy.

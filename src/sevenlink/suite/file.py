@@ -13,6 +13,7 @@ from ruamel.yaml.nodes import MappingNode, SequenceNode
 from sevenlink.core import limits
 from sevenlink.core.concealing import is_read_late
 from sevenlink.core.display import clip
+from sevenlink.core.model import key_path, plain_problem
 from sevenlink.core.secrets import MARKED, URL_KEYS, expand, expand_url
 from sevenlink.core.values import SWITCHES
 from sevenlink.errors import ConfigError, nearest
@@ -226,7 +227,7 @@ class Document:
 
     def _error(self, place: Place, message: str, reason: str = "invalid_suite") -> ConfigError:
         line = next((self._lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self._lines), 1)
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+        key = key_path(place)
         return ConfigError(reason, f"{self.path}, line {line}: {key}{': ' if key else ''}{message}")
 
     def validate(self, model: type[M]) -> M:
@@ -272,7 +273,7 @@ class Document:
                 return place, "at least one is needed"
             case "string_pattern_mismatch":
                 return place, "a name cannot hold control characters, nor a suite's name any of / % & < >"
-        return place, str(error["msg"]).removeprefix("Value error, ").replace("Input should", "it should")
+        return place, plain_problem(error)
 
     @contextmanager
     def blame(self, policy: "Document | None") -> Iterator[None]:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, JsonValue, TypeAdapter, ValidationError
 
 from sevenlink.core import limits
 from sevenlink.core.concealing import conceal
+from sevenlink.core.model import key_path, plain_problem
 from sevenlink.core.secrets import MASK, REFERENCE
 from sevenlink.core.values import ABSENT, SWITCHES, as_text, dumps, lookup
 from sevenlink.errors import ConfigError, nearest
@@ -119,7 +120,7 @@ def not_declared(declared: Collection[str], key: str, place: str = "config") -> 
 
 def _complaint(invalid: ValidationError) -> str:
     error = min(invalid.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    key, message = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
+    key, message = key_path(error["loc"]), plain_problem(error)
     if error["type"] == "extra_forbidden":
         advice = nearest(key, System.model_fields) if len(error["loc"]) == 1 else ""
         return f"`system` has no key {key}. {advice}".strip()

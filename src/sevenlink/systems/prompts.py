@@ -12,7 +12,7 @@ from sevenlink.calls import attachments
 from sevenlink.calls.completions import Json
 from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
-from sevenlink.core.model import Model
+from sevenlink.core.model import Model, key_path, plain_problem
 from sevenlink.core.values import as_text
 from sevenlink.errors import ConfigError
 from sevenlink.readers.files import parse_json
@@ -96,8 +96,8 @@ def read_setting(project: Project, key: str, given: T | str, form: Any) -> T:
         checked: T = TypeAdapter(form).validate_python(content)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"][:2])
-        problem = f"{place}{': ' if place else ''}{error['msg'].removeprefix('Value error, ')}"
+        place = key_path(error["loc"][:2])
+        problem = f"{place}{': ' if place else ''}{plain_problem(error)}"
         raise ConfigError("invalid_suite", f"chat.{key}: {given}: {problem}") from None
     return checked
 

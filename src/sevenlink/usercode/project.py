@@ -37,8 +37,7 @@ class Earlier(NamedTuple):
 
         Any other path, and one that the copy lacks, is returned unchanged.
         """
-        real = Path(os.path.realpath(path)) if os.path.isabs(path) else Path()
-        copy = self.folder / real.relative_to(self.top) if real.is_relative_to(self.top) else None
+        copy = same_place_in(self.folder, self.top, path) if os.path.isabs(path) else None
         return str(copy) if copy and copy.exists() else path
 
 
@@ -175,6 +174,12 @@ class Project:
                         label = f".../{path.relative_to(top.parent)}" if outside else os.path.relpath(path, self.root)
                         parts[f"declared file {label}"] = parts.get(f"declared file {label}", "") + file_digest(path)
         return parts
+
+
+def same_place_in(copy: Path, top: Path, path: str | Path) -> Path | None:
+    """Return where a path under the folder `top` lies in a `copy` of that folder, or None if it is not under `top`."""
+    real = Path(os.path.realpath(path))
+    return copy / real.relative_to(top) if real.is_relative_to(top) else None
 
 
 def matching_paths(root: Path, pattern: str) -> list[Path]:

@@ -7,7 +7,7 @@ from sevenlink.analysis.early_stopping import cached_cases, interim_analyses, is
 from sevenlink.analysis.facts import case_attributes
 from sevenlink.core.display import count
 from sevenlink.records.order import first_clusters, only_cases, position
-from sevenlink.records.record import Record
+from sevenlink.records.record import Record, replicates_in
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import InterimAnalysis
 from sevenlink.verify.contents import SPEC, SUMMARY, Contents, path_of
@@ -25,7 +25,7 @@ def check_rounds(contents: Contents) -> None:
     """
     spec, summary, records = contents.spec, contents.summary, contents.records
     contents.same(SUMMARY, "scope", summary.scope, spec.policy.scope, f"{SPEC} has")
-    made = len(records["observe"]) // len(records["cases"]) if spec.policy.scope == "suite" else None
+    made = replicates_in(records) if spec.policy.scope == "suite" else None
     contents.same(SPEC, "rounds", spec.rounds and spec.rounds.made, made, "the records have")
     contents.same(SUMMARY, "rounds", summary.rounds, made, "the records have")
     if spec.rounds and contents.suite:
