@@ -19,6 +19,7 @@ from typing import Any
 
 from sevenlink.calls.pool import PROBE
 from sevenlink.calls.stage import Stage
+from sevenlink.core import guessing
 from sevenlink.core.limits import MB
 from sevenlink.core.secrets import redact
 from sevenlink.engine.accounting import CallContext, CallLimits
@@ -182,7 +183,11 @@ class Shard:
         else:
             stage = next(each for each in suite.evaluators if each.criterion == self.name).scorer(project)
         if stage.scope != self.scope:
-            raise ConfigError("worker_differs", f"its code, files or packages for {self.name} are not this machine's")
+            advice = f". For a short secret, give both the same {guessing.KEY_VARIABLE}" * (
+                guessing.LOCAL in str(stage.parts)
+            )
+            message = f"its code, files or packages for {self.name} are not this machine's{advice}"
+            raise ConfigError("worker_differs", message)
         return replace(stage, requests_per_minute=stage.requests_per_minute and stage.requests_per_minute / self.lanes)
 
 

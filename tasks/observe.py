@@ -19,7 +19,7 @@ from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
 from sevenlink.engine.job import Job
 from sevenlink.engine.link import CallNotes, Settings, link
-from sevenlink.engine.reuse import fingerprint
+from sevenlink.engine.reuse import system_fingerprint
 from sevenlink.records.record import Record
 from sevenlink.store.nodes import Node, NodeFacts
 from sevenlink.systems.base import Kind, Slot
@@ -130,7 +130,7 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     errors = tally.errors
     footprints = {batch.name: footprint for batch in batches if (footprint := batch.final_footprint())}
     facts: NodeFacts = {
-        "fingerprint": digest({batch.name: fingerprint(batch.stage, batch.opened) for batch in batches}),
+        "fingerprint": digest({batch.name: system_fingerprint(batch.stage, batch.opened) for batch in batches}),
         "read": {batch.name: batch.opened for batch in batches},
         "oldest": min((batch.oldest / 1000 for batch in batches if batch.oldest), default=started),
         "first_made_by": {run_id: number for run_id, number in tally.made_by.items() if run_id},

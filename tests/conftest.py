@@ -40,3 +40,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker("slow")
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_secrets(monkeypatch):
+    """A password such as `hello` in one test is not masked in the outputs of the next."""
+    for name, empty in (("_in_outputs", []), ("_spared", set()), ("_is_in_cases", None)):
+        monkeypatch.setattr(f"sevenlink.core.secrets.{name}", empty)

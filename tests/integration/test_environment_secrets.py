@@ -1,12 +1,15 @@
 """A value from the environment is stored or shown only where it is plainly no secret."""
 
 import json
+import re
+import shutil
 
 import pytest
 from support.projects import cases
 
 from sevenlink.calls.providers import Endpoint
-from sevenlink.core import secrets
+from sevenlink.core import guessing, secrets
+from sevenlink.usercode import files
 
 # By variable: its value, in which `%s` stands for the part that must not get out, and that part.
 SECRETS = {
@@ -16,6 +19,9 @@ SECRETS = {
     "DB_PW": ("%s", "it's\\mine"),
     "SMTP_PASS": ("%s", "abcd efgh ijkl mnop"),
     "CARD_PIN": ("%s", "483920"),
+    "DOOR_PIN": ("%s", "73915"),
+    "REDIS_PASSWORD": ("%s", "tulip"),
+    "CACHE_URL": ("redis://app:%s@cache.invalid", "daisy"),
     "HASH_SALT": ("%s", "sæltogpeber"),
     "SLACK_WEBHOOK_URL": ("https://hooks.example.com/services/T01/B02/%s", "xYz123abcQ9w8e7r"),
     "SENTRY_DSN": ("https://%s@o1.example.com/42", "9f8e7d6c5b4a3c2d"),
@@ -97,7 +103,12 @@ def variables(monkeypatch):
 def leaked(text):
     """Return the names of the secrets in the text, however they are escaped."""
     text = text.replace("\\", "").replace("u00e6", "æ").replace("xc3xa6", "æ").replace("&#x27;", "'")
-    return [name for name, (_, part) in SECRETS.items() if part.replace("\\", "") in text]
+    return [name for name, (_, part) in SECRETS.items() if re.search(_whole(part.replace("\\", "")), text)]
+
+
+def _whole(part):
+    """A short number also occurs in digests and times."""
+    return rf"(?<![\w.]){part}(?![\w.])" if part.isdecimal() else re.escape(part)
 
 
 @pytest.mark.slow
@@ -105,8 +116,8 @@ def leaked(text):
 def test_twenty_secrets_are_in_no_stored_byte_and_in_nothing_printed(project, route):
     given = {name: f"${{{name}}}" if route == "reference" else form % part for name, (form, part) in SECRETS.items()}
     config = {} if route == "unmentioned" else {f"option{at}": value for at, value in enumerate(given.values())}
-    # A secret that is short or an ordinary word is not looked for in outputs, unless the suite refers to it.
-    short = () if route == "reference" else ("LLM_KEY", "DB_PASSWORD", "CARD_PIN", "HASH_SALT")
+    # An ordinary word under a name that only hints at a secret stays in outputs, unless the suite refers to it.
+    short = ("LLM_KEY",) if route == "unmentioned" else ()
     ways = [(name, how) for name in SECRETS for how in ("output", "error", "repr", "check")]
     rows = [{"input": way} for way in ways if way[1] != "output" or way[0] not in short]
     check = {"type": "python", "criterion": "ok", "callable": "app:check", "config": config}
@@ -152,6 +163,102 @@ def test_a_plain_value_is_stored_and_shown(project, monkeypatch):
     config = {f"option{at}": f"${{{name}}}" for at, name in enumerate(PLAIN)}
     run = project.suite(cases(1), system={"callable": "app:answer", "config": config}).run()
     assert run.table("observe")["output"].to_pylist() == ['"' + " ".join(PLAIN.values()) + '"']
+
+
+ECHO = "def answer(x, config):\n    if x == 'pass 1':\n        raise ValueError(config)\n    return x + str(config)\n"
+UUID = "7c9e6679-7425-40de-944b-e07fc1f90ae7"
+
+
+@pytest.mark.parametrize(
+    ("config", "value", "is_stored"),
+    [
+        ({"thing": "${THING}"}, "marzipan", False),
+        ({"things": ["a ${THING}"]}, "blue-falcon", False),
+        ({"thing": UUID}, UUID, False),
+        ({"password": 90817}, "90817", False),
+        ({"thing": "${THING:-other}"}, "marzipan", True),
+        ({"model": "${THING}"}, "marzipan", True),
+        ({"max_tokens": "${THING}"}, "90817", True),
+        ({"thing_id": UUID}, UUID, True),
+    ],
+)
+def test_a_word_from_a_variable_or_a_uuid_is_stored_only_as_a_setting(project, monkeypatch, config, value, is_stored):
+    if "${" in str(config):
+        monkeypatch.setenv("THING", value)
+    project.write("app.py", ECHO)
+    project.suite(cases(3), system={"callable": "app:answer", "config": config})
+    ran = project.cli("run", "suite.yaml", "--direct", "--json")
+    assert ran.data["calls"]["system"]["made"] == 3
+    assert bool(re.search(_whole(value), project.stored_text() + ran.out + ran.err)) == is_stored
+
+
+def test_a_word_is_masked_only_whole_and_after_scoring(project):
+    project.write("app.py", "def answer(x):\n    return ['tulips', 'a\\ntulip.', 'PIN73915'][x]\n")
+    forbidden = {"type": "regex", "criterion": "ok", "pattern": "tuli[p][.]", "negate": True}
+    run = project.suite([{"input": at} for at in range(3)], evaluators=[forbidden]).run()
+    outputs = [json.loads(each) for each in run.table("observe")["output"].to_pylist()]
+    assert outputs == ["tulips", "a\n[redacted].", "PIN[redacted]"]
+    assert run.table("measure")["passed"].to_pylist() == [True, False, True]
+
+
+@pytest.mark.parametrize("other", ["tulip", "rose"])
+def test_a_password_that_is_a_class_or_stands_beside_one_changes_no_precision(project, other):
+    project.write("app.py", f"def answer(x):\n    return {{'flower': {other!r}, 'text': 'a tulip'}}\n")
+    rows = [{"input": at, "expected": other if at < 2 else "lily"} for at in range(8)]
+    run = project.suite(rows, evaluators=[{"type": "classification", "criterion": "ok", "field": "flower"}]).run()
+    rows = run.table("infer").to_pylist()
+    assert [row["estimate"] for row in rows if (row["id"], row["slice"]) == ("ok.precision", f"class={other}")] == [
+        0.25
+    ]
+
+
+def _digests(project):
+    """Return the digests of a store that do not depend on the time or the run: those of settings and surroundings."""
+    found = [json.loads(file.read_text()) for file in project.store.glob("cache/manifests/*.json")]
+    for file in project.store.glob("cache/nodes/observe*/**/*.json"):
+        marker = json.loads(file.read_text())
+        footprint = marker["footprints"]["system"]
+        found += [footprint["secrets"], footprint["environment"], footprint["variables"]["THING"]]
+    (statement,) = project.store.glob("bundles/*/*/statement.json")
+    parts = json.loads(statement.read_text())["predicate"]["nodes"][0]["config"]["system"]
+    names = ("setting config.pin", "setting value of config.thing", "environment variable THING")
+    return [found[0]["suite.yaml"], found[0][".env"], *found[1:], *(parts[name] for name in names)]
+
+
+def test_no_digest_confirms_a_guess_at_a_pin_without_the_key(project, monkeypatch, tmp_path_factory):
+    """Someone who has the store and guesses every PIN right, on another machine, gets none of its digests."""
+    monkeypatch.setenv("THING", "4821")
+    monkeypatch.setattr(files, "_digests", NeverKept())
+    project.write("app.py", "def answer(x, config):\n    return x\n")
+    project.write(".env", "SAFE_PIN=5930\n")
+    config = {"pin": 6047, "thing": "${THING}"}
+    project.suite(cases(2), system={"callable": "app:answer", "config": config, "depends_on": {"env": ["THING"]}})
+
+    def on_a_new_machine():
+        home = tmp_path_factory.mktemp("cache")
+        monkeypatch.setattr(guessing, "cache_folder", lambda: home)
+        return project.run()
+
+    fingerprint, ours = on_a_new_machine().system_fingerprint, _digests(project)
+    shutil.rmtree(project.store)
+    assert on_a_new_machine().system_fingerprint == fingerprint  # so an audit still sees a rerun of the same system
+    assert (len(ours), [one for one, other in zip(ours, _digests(project), strict=True) if one == other]) == (8, [])
+    assert project.run().calls["system"].made == 0
+    monkeypatch.setenv("THING", "4822")
+    assert project.run().calls["system"].made == 2
+
+    monkeypatch.setenv("SEVENLINK_DIGEST_KEY", "shared by the team")
+    fingerprint = on_a_new_machine().system_fingerprint
+    assert on_a_new_machine().calls["system"].made == 0
+    monkeypatch.setenv("THING", "4823")
+    assert project.run().system_fingerprint != fingerprint
+
+
+class NeverKept(dict):
+    """Stands for the digests of files that a process remembers, so that each run is like a new process."""
+
+    def __setitem__(self, *_):
+        pass
 
 
 def test_a_secret_of_digits_is_masked_only_where_it_is_the_whole_number(project, monkeypatch):

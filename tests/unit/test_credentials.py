@@ -90,7 +90,7 @@ ORDINARY = {
     "reranker": ["text2vec-large", "Qwen/Qwen3-235B-A22B", "claude-3-5-sonnet@20240620", "all-MiniLM-L6-v2"],
     "assistant_id": "asst_9a8B7c6D5e4F3g2H1i",
     "commit": "3e98ccc1f0a94b7d8e2c5a6b7c8d9e0f1a2b3c4d",
-    "tenant": "550e8400-e29b-41d4-a716-446655440000",
+    "tenant_id": "550e8400-e29b-41d4-a716-446655440000",
     "pattern": "^[A-Za-z0-9]+$",
     "system": ["Never say password=something to a user.", "Password: ask the user", '{"key": "value"}'],
     "options": "mode=fast;key=title",

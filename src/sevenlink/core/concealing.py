@@ -12,9 +12,10 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel
 
-from sevenlink.core import credentials, secrets, setting_digests
+from sevenlink.core import credentials, secrets
 from sevenlink.core.credentials import is_secret
-from sevenlink.core.plain_values import is_ordinary_word, typed_secret_parts
+from sevenlink.core.guessing import short_digest, unguessable
+from sevenlink.core.plain_values import typed_secret_parts
 from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, remember
 from sevenlink.core.setting_digests import counted
 from sevenlink.core.values import dumps, loads
@@ -65,7 +66,7 @@ def _hidden(name: str, text: str, *, is_sent_key: bool = False) -> str:
 
 def _remember_if_literal(text: str) -> None:
     if not (REFERENCE.search(text) or text.startswith(MASK)):
-        remember(credentials.SCHEME.sub("", text.strip()))
+        remember(credentials.SCHEME.sub("", text.strip()), is_certain=True)
 
 
 def _concealed_block(value: Any, name: str) -> Any:
@@ -98,17 +99,15 @@ def _concealed_block(value: Any, name: str) -> Any:
 def _without_typed_secrets(name: str, text: str) -> str:
     """Return a setting's text with a mask and a digest in place of each of its `typed_secret_parts`.
 
-    The parts are registered too. One that is an ordinary word is masked in errors, but not in systems' outputs.
+    The parts are registered too.
     """
     parts = [part for part in typed_secret_parts(name, text) if MASK not in part and "${" not in part]
     for part in parts:
-        for secret in (
-            credentials.SCHEME.sub("", part),
-            *re.findall(r"^[\w.@-]+:(\S{6,})$", part),
-        ):  # as in user:password
-            remember(secret, in_outputs=not is_ordinary_word(secret))
+        passwords = re.findall(r"^[\w.@-]+:(\S{6,})$", part)  # as in user:password
+        for secret in (credentials.SCHEME.sub("", part), *passwords):
+            remember(secret, is_certain=True)
     found = "|".join(rf"(?<!\w){re.escape(part)}(?!\w)" for part in sorted(parts, key=len, reverse=True))
-    return re.sub(found, lambda part: f"{MASK}#{setting_digests.short_digest(part[0])}", text) if parts else text
+    return re.sub(found, lambda part: f"{MASK}#{short_digest(unguessable(part[0]))}", text) if parts else text
 
 
 def _concealed_header(name: str, text: str, is_service: bool) -> str:
@@ -121,9 +120,14 @@ def _concealed_header(name: str, text: str, is_service: bool) -> str:
         _remember_if_literal(text)
         return _hidden(name, text, is_sent_key=True)
     is_typed = not (REFERENCE.search(text) or "{{" in text or name.lower() in _PLAIN_HEADERS)
-    if SECRET_NAME.search(name) or (is_typed and (is_service or credentials.MAY_BE_KEY.search(name))):
+    if SECRET_NAME.search(name) or (is_typed and credentials.MAY_BE_KEY.search(name)):
         return _hidden(name, text, is_sent_key=True)
-    return text
+    return _as_precaution(text) if is_typed and is_service and not text.startswith(MASK) else text
+
+
+def _as_precaution(text: str) -> str:
+    """Return the mask for a header that nothing shows to be a secret. Its digest is the same on every machine."""
+    return f"{MASK}#{short_digest(secrets.without_credentials('', text))}"
 
 
 def _concealed_url(url: str) -> str:
@@ -177,7 +181,7 @@ def revealed(config: Any, name: str = "") -> Any:
         return [revealed(item) for item in config]
     if not isinstance(config, str):
         return config
-    return secrets.reveal(config) if is_read_late(name) else secrets.reveal_marked(config)
+    return secrets.reveal(config, is_certain=True) if is_read_late(name) else secrets.reveal_marked(config)
 
 
 def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
@@ -186,15 +190,22 @@ def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
     The values of `${NAME}` references and the texts in `further` count too. Return "" if there is no such value.
     """
 
-    def hidden(value: Any, stored: Any) -> Iterator[str]:
+    def hidden(value: Any, stored: Any, name: str = "") -> Iterator[str]:
         if isinstance(value, dict | list):
             for key in value if isinstance(value, dict) else range(len(value)):
-                yield from hidden(value[key], stored[key])
+                yield from hidden(value[key], stored[key], key if isinstance(key, str) else name)
         elif value != stored or REFERENCE.search(str(value)):
-            yield REFERENCE.sub(lambda found: os.environ.get(found[1]) or found[0], str(value))
+            text = str(value)
+            whole = REFERENCE.sub(lambda found: os.environ.get(found[1]) or found[0], text)
+            if value == stored:
+                is_named = name in URL_KEYS or credentials.is_secret_parameter(name, whole) or is_read_late(name)
+                is_hidden = is_named or secrets.refers_to_secret(text)
+            else:
+                is_hidden = stored != _as_precaution(text)
+            yield unguessable(whole, str(stored)) if is_hidden else whole
 
-    values = [*hidden(settings, conceal(settings)), *filter(None, further)]
-    return setting_digests.short_digest(repr(values)) if values else ""
+    values = [*hidden(settings, conceal(settings)), *map(unguessable, filter(None, further))]
+    return short_digest(repr(values)) if values else ""
 
 
 def reference_digests(config: Any) -> dict[str, str]:
@@ -281,7 +292,7 @@ def without_marked_values(parts: dict[str, Any], settings: BaseModel, *, keys_co
     counting = {
         name: value for name, value in inner.items() if keys_count or not credentials.is_credential(name, value)
     }
-    digests = {f"secret {name}": setting_digests.short_digest(value) for name, value in counting.items()}
+    digests = {f"secret {name}": short_digest(unguessable(value)) for name, value in counting.items()}
 
     def sealed(part: Any) -> Any:
         if isinstance(part, dict | list):

@@ -2,7 +2,7 @@
 
 import re
 
-from sevenlink.core.plain_values import snake_case
+from sevenlink.core.plain_values import snake_case, typed_secret_parts
 from sevenlink.core.values import lazy_pattern
 
 MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
@@ -80,6 +80,8 @@ def is_secret(name: str, value: str) -> bool:
 def is_secret_parameter(name: str, value: str) -> bool:
     """Return whether the value of a URL parameter or of a header must be kept out of the store.
 
-    That is so for any secret setting (`is_secret`), and also for a credential under a name such as `key` or `sig`.
+    That is so for any secret setting (`is_secret`, `typed_secret_parts`), and also for a credential under a name such
+    as `key` or `sig`.
     """
-    return is_secret(name, value) or is_credential_parameter(name, value)
+    is_typed = "${" not in value and bool(typed_secret_parts(name, value))
+    return is_secret(name, value) or is_credential_parameter(name, value) or is_typed

@@ -35,6 +35,7 @@ _NAME_OF_A_THING = lazy_pattern(
     r"|brand|workspace|namespace|cluster|environment|stage|experiment|dataset|collection|table|database|queue|feature"
     r"|task|skill|intent|category|label|title|slug|variant|strategy|mode|style|tone|profile|template|prompt|policy"
     r"|embedding|engine|provider|retriever|topic|channel|tool|answer|greeting|message|format|glob|department|language)$"
+    r"|(^|_)(zone|locale|country|currency|level|effort|backend|method|type|kind|env|device|voice|\w*ranker|judge)$"
 )
 _HINT_OF_A_SECRET = lazy_pattern(r"pass|pw|key|token|secret|auth|cred|login|access|seed|private|unlock|seal|code")
 _QUANTITY_NAME = lazy_pattern(
@@ -62,17 +63,18 @@ _PASSWORD_NAME = lazy_pattern(
     r"^(?!(reset|forgot|change)_)(.*_)?(pwd?|pword|passcode|psk|creds?|mnemonic|(seed|recovery)_phrase)$"
     r"|(^|_)(user|admin|root|login|e?mail|imap|s?ftp|ssh|ldap|proxy|vpn|wifi|database|sql|pg|mongo)_pass$"
 )
-_PIN_NAME = lazy_pattern(r"(^|_)(pin|t?otp|cvv|(pin|access|auth|unlock|security|recovery|backup)_?code)$")
+_PIN_NAME = lazy_pattern(r"(^|_)(pin|t?otp|cvv|password|(pin|access|auth|unlock|security|recovery|backup)_?code)$")
 # These may also name an ordinary setting, as in `license: MIT` and `auth: oauth2`, so the value decides.
 _DOUBTFUL_NAME = lazy_pattern(r"(^|_)(login|signing|hmac|serial|activation|sid)$")
 _IDENTIFIER_NAME = lazy_pattern(r"(^|_)(ids?|sku|hash|checksum|md|etag|fingerprint|checkpoint|adapter|snapshot)$")
 _WORDS_OF_A_PASSWORD = lazy_pattern(r"\S+|[a-z]+( [a-z]+)+")
 _MADE_UP = lazy_pattern(r"(?=\w*[A-Za-z])(?=\w*\d\w*\d|\w*\d[A-Za-z])\w{8,}")
 _GENERATED = lazy_pattern(r"(?=.{16})(?!([\da-f]{40}|[\da-f]{64})$)[A-Za-z]*(\d+[A-Za-z]+){3,}\d*")  # no SHA
+_UUID = lazy_pattern(r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
 _STRONG_PASSWORD = lazy_pattern(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[!#$%&*])[\w!#$%^&*@]{8,64}")
 _CONNECTION = lazy_pattern(r"""\w+( \w+){0,2} ?=[^;\n]*;[^\n]*|\w+=\S*( +\w+=[^\n]*)?|\{\s*"[^\n]*\}""")
 _CONNECTION_PAIR = lazy_pattern(r"""\b(\w+)(?: ?= ?|": ?(?="))(?:"([^"]+)"|'([^']+)'|\{([^}]+)\}|([^\s;]+))""")
-_SHORTEST_PIECE, _LONGEST_SETTING, _LONGEST_VALUE = 8, 4096, 32 * 1024
+_SHORTEST_PIECE, _SHORTEST_UNGUESSABLE, _LONGEST_SETTING, _LONGEST_VALUE = 8, 16, 4096, 32 * 1024
 
 
 def snake_case(name: str) -> str:
@@ -166,7 +168,38 @@ def _is_made_up(value: str) -> bool:
 
 def _is_generated(value: str) -> bool:
     has_key = any(map(_GENERATED.fullmatch, re.findall(r"[A-Za-z\d]+", value)))
-    return has_key or bool(_LICENCE_KEY.fullmatch(value) or _STRONG_PASSWORD.fullmatch(value))
+    return has_key or any(each.fullmatch(value) for each in (_LICENCE_KEY, _STRONG_PASSWORD, _UUID))
+
+
+def is_hard_to_guess(secret: str, shown: str) -> bool:
+    """Return whether a secret has a random-looking piece of at least 16 characters that is not also in `shown`."""
+    pieces = _PIECE.findall(secret[:_LONGEST_VALUE].replace("/", "+" if _is_base64(secret) else "/"))
+    return any(len(each) >= _SHORTEST_UNGUESSABLE and each not in shown and _looks_random(each) for each in pieces)
+
+
+def _is_base64(text: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z\d+/]{32,}=*", text))
+
+
+def names_a_password(name: str) -> bool:
+    """Return whether a name ends in a word such as `pw` or `pin`, so that even a short value under it is a secret."""
+    words = snake_case(name)
+    is_password = _PASSWORD_NAME.search(words) or _PIN_NAME.search(words) or words.endswith("_salt")
+    return bool(is_password) and not _NAME_ABOUT_A_SECRET.search(words)
+
+
+def is_unexplained_word(key: str, variable: str, value: str) -> bool:
+    """Return whether a variable gives a setting one word or number, and neither of their names says what it is.
+
+    Such a value cannot be told from a password. Names such as `model` and `max_tokens` say that it is none.
+    """
+    if not re.fullmatch(r"[\w-]{4,}", value) or _SWITCH.fullmatch(value) or _is_path(value):
+        return False
+    names = [snake_case(key), snake_case(variable)]
+    if any(_is_quantity(each, value) or _NAME_ABOUT_A_SECRET.search(each) for each in names):
+        return False
+    is_setting = any(_SETTING_NAME.search(each) or _NAME_OF_A_THING.search(each) for each in names)
+    return not is_setting or any(map(_ACCESS_NAME.search, names))
 
 
 def is_ordinary_word(text: str) -> bool:

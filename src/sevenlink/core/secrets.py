@@ -14,7 +14,14 @@ from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from sevenlink.core.credentials import SCHEME, is_credential, is_credential_parameter, is_secret_parameter
-from sevenlink.core.plain_values import is_ordinary_word, secret_parts
+from sevenlink.core.guessing import unguessable
+from sevenlink.core.plain_values import (
+    is_hard_to_guess,
+    is_ordinary_word,
+    is_unexplained_word,
+    names_a_password,
+    secret_parts,
+)
 from sevenlink.core.values import as_text, dumps, lazy_pattern, storable
 from sevenlink.errors import ConfigError
 
@@ -31,8 +38,11 @@ URL_LOGIN = lazy_pattern(r"(?<=://)[^/?#]*(?=@)")
 SHORTEST, _SHORTEST_IN_VARIABLES, _SHORTEST_IN_OUTPUTS, _SHORTEST_FOUND = 4, 6, 8, 12
 # No digit stands before a number, unless it ends an escape such as %20.
 _NUMBER_START = r"(?:(?<!\d)(?<!\d\.)|(?<=%\w\w)|(?<=\\x\w\w)|(?<=\\u\w{4}))"
+_WORD_START = r"(?:(?<![A-Za-z])|(?<=\\[nrt])|(?<=%\w\w)|(?<=\\x\w\w)|(?<=\\u\w{4}))"
 _known: list[str] = []
 _in_outputs: list[str] = []
+_spared: set[str] = set()  # the short or word-like secrets that the cases hold too, which stay in outputs
+_is_in_cases: Callable[[str], bool] | None = None
 
 URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
 PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
@@ -49,12 +59,12 @@ def without_credentials(name: str, value: str) -> str:
     return PARAMETER.sub(lambda p: p[1] + MASK if is_credential_parameter(p[2], p[3]) else p[0], value)
 
 
-def remember(secret: str, *, is_marked: bool = False, in_outputs: bool = True) -> str:
+def remember(secret: str, *, is_certain: bool = False, in_outputs: bool = True) -> str:
     """Register a secret so that it is masked from now on, and return it. One under 4 characters is ignored.
 
     Its escaped and URL-encoded forms, which a server may echo, are registered too. It is always masked in errors and
-    messages. It is masked in systems' outputs too if `is_marked` says that it came from a `${secret:NAME}`, or if
-    `in_outputs` is true and it has at least 8 characters.
+    messages. It is masked in systems' outputs too if `is_certain` says that a mark or its name shows it to be a secret,
+    or if `in_outputs` is true and it has at least 8 characters. `spare_words` makes an exception.
     """
     if len(secret) >= SHORTEST:
         escaped = json.dumps(secret)[1:-1]
@@ -62,28 +72,50 @@ def remember(secret: str, *, is_marked: bool = False, in_outputs: bool = True) -
         encodings |= {repr(secret)[1:-1], repr(secret + '"')[1:-2], repr(secret.encode())[2:-1]}
         encodings |= {json.dumps(each, ensure_ascii=False)[1:-1] for each in encodings}
         _known[:] = sorted({*_known, *encodings}, key=len, reverse=True)
-        if is_marked or (in_outputs and len(secret) >= _SHORTEST_IN_OUTPUTS):
-            _in_outputs[:] = sorted({*_in_outputs, *encodings}, key=len, reverse=True)
+        if is_certain or (in_outputs and len(secret) >= _SHORTEST_IN_OUTPUTS):
+            _mask_in_outputs(encodings)
     return secret
+
+
+def _mask_in_outputs(secrets: Iterable[str]) -> None:
+    new = {*secrets} - {*_in_outputs, *_spared}
+    words = (each for each in new if len(each) < _SHORTEST_IN_OUTPUTS or is_ordinary_word(each))
+    _spared.update(filter(_is_in_cases, words) if _is_in_cases else ())
+    _in_outputs[:] = sorted({*_in_outputs, *new} - _spared, key=len, reverse=True)
+
+
+def spare_words(is_in_cases: Callable[[str], bool]) -> None:
+    """Leave a short or word-like secret in outputs from now on, if `is_in_cases` finds it in the run's cases.
+
+    The cases are stored as they are, so a mask would hide nothing. It would cost a classification its class `postgres`
+    wherever a password is `postgres`.
+    """
+    global _is_in_cases
+    _is_in_cases, secrets = is_in_cases, {*_in_outputs, *_spared}
+    _in_outputs.clear()
+    _spared.clear()
+    _mask_in_outputs(secrets)
 
 
 def remember_header(name: str, value: str) -> None:
     """Register a header's value as a secret, without a scheme such as "Bearer", if its name is that of a secret."""
     if SECRET_NAME.search(name):
-        remember(value.rpartition(" ")[2])
+        remember(value.rpartition(" ")[2], is_certain=True)
 
 
-def known() -> tuple[list[str], list[str]]:
-    """Return two lists: all secrets that this process masks, and those that it also masks in systems' outputs.
+def known() -> tuple[list[str], list[str], list[str]]:
+    """Return the secrets that this process masks, those that it also masks in outputs, and those that it spares there.
 
     Another process of the run passes the result to `learn`, so that it masks them too.
     """
-    return list(_known), list(_in_outputs)
+    return list(_known), list(_in_outputs), list(_spared)
 
 
-def learn(secrets: tuple[list[str], list[str]]) -> None:
-    for ours, theirs in zip((_known, _in_outputs), secrets):
-        ours[:] = sorted({*ours, *theirs}, key=len, reverse=True)
+def learn(secrets: tuple[list[str], list[str], list[str]]) -> None:
+    everywhere, in_outputs, spared = secrets
+    _known[:] = sorted({*_known, *everywhere}, key=len, reverse=True)
+    _spared.update(spared)
+    _mask_in_outputs(in_outputs)
 
 
 def remember_credentials(name: str, value: str) -> None:
@@ -100,18 +132,24 @@ def remember_credentials(name: str, value: str) -> None:
             remember(secret)
 
 
+def _is_password(name: str, value: str) -> bool:
+    return is_credential(name, value) or names_a_password(name)
+
+
 def remember_variable(name: str, value: str) -> None:
     """Register an environment variable's value for masking, unless the value is plainly no secret.
 
-    Secret parts of the value, such as the password in a connection string, are registered too. A value or part under 6
-    characters is ignored. A value or part that is under 8 characters, or is an ordinary word, is masked in errors and
-    messages but not in systems' outputs.
+    Secret parts of the value, such as the password in a connection string, are registered too. Under a name that
+    only hints at a secret, such as `PRIMARY_KEY`, a value under 6 characters is ignored, and one that is under 8 or is
+    an ordinary word is masked in errors and messages but not in systems' outputs.
     """
     value = storable(value)
     remember_credentials(name, value)
-    for part in secret_parts(name, SCHEME.sub("", value.strip())):
-        if len(part) >= _SHORTEST_IN_VARIABLES:
-            remember(part, in_outputs=not is_ordinary_word(part))
+    whole = SCHEME.sub("", value.strip())
+    for part in secret_parts(name, whole):
+        is_certain = _is_password(name, part) or f":{part}@" in whole
+        if is_certain or len(part) >= _SHORTEST_IN_VARIABLES:
+            remember(part, is_certain=is_certain, in_outputs=not is_ordinary_word(part))
 
 
 def may_be_secret(name: str, value: str) -> bool:
@@ -126,15 +164,16 @@ def may_be_secret(name: str, value: str) -> bool:
 def is_from_secret_variable(text: str) -> bool:
     """Return whether `text` contains the value of a possibly secret environment variable, and register it for masking.
 
-    For example, the shell puts such a value into `--set key=$KEY`. A value under 6 characters is ignored. A value that
-    is under 8 characters, or is an ordinary word, counts only if it equals the whole of `text`.
+    For example, the shell puts such a value into `--set key=$KEY`. A value under 6 characters needs a password's name.
+    A value that is under 8 characters, or is an ordinary word, counts only if it equals the whole of `text`.
     """
-    if len(text) < _SHORTEST_IN_VARIABLES:
+    if len(text) < SHORTEST:
         return False
     secret = [
         (name, value)
         for name, value in os.environ.items()
-        if len(value) >= _SHORTEST_IN_VARIABLES and value in text and may_be_secret(name, value)
+        if len(value) >= SHORTEST and value in text and may_be_secret(name, value)
+        if len(value) >= _SHORTEST_IN_VARIABLES or _is_password(name, value)
         if value == text or not (is_ordinary_word(value) or len(value) < _SHORTEST_IN_OUTPUTS)
     ]
     for name, value in secret:
@@ -148,10 +187,7 @@ def any_known() -> bool:
 
 
 def holds_secret(text: str) -> bool:
-    """Return whether an output contains a registered secret that `masked` would mask.
-
-    A short or word-like secret is ignored unless it came from a `${secret:NAME}`, because it could be there by chance.
-    """
+    """Return whether an output contains a registered secret that `masked` would mask."""
     may_hold = bool(_in_outputs) and len(text) >= len(_in_outputs[-1]) and any(map(text.__contains__, _in_outputs))
     return may_hold and _with_masks(_in_outputs, text) != text
 
@@ -164,23 +200,29 @@ def may_hold_secret(data: bytes) -> bool:
     return any(secret.encode(errors="surrogatepass") in data for secret in _in_outputs)
 
 
-def _with_masks(secrets: Iterable[str], text: str) -> str:
+def _with_masks(secrets: Iterable[str], text: str, *, is_output: bool = True) -> str:
     """Replace each of these secrets in a text by a mask.
 
-    A secret that consists only of digits is not masked where it is part of a longer number.
+    A secret that consists only of digits is not masked where it is part of a longer number. One under 6 characters is
+    not masked within a longer word, and in an output, neither is an ordinary word.
     """
     for secret in secrets:
-        if secret in text:
-            is_number = secret.isdecimal()
-            text = re.sub(rf"{_NUMBER_START}{secret}(?!\d)", MASK, text) if is_number else text.replace(secret, MASK)
+        if secret not in text:
+            continue
+        if secret.isdecimal():
+            text = re.sub(rf"{_NUMBER_START}{secret}(?!\d)", MASK, text)
+        elif len(secret) < _SHORTEST_IN_VARIABLES or (is_output and is_ordinary_word(secret)):
+            text = re.sub(rf"{_WORD_START}{re.escape(secret)}(?![A-Za-z])", MASK, text)
+        else:
+            text = text.replace(secret, MASK)
     return text
 
 
 def masked(text: str) -> str:
     """Return an output or a score's reason with known secrets masked. Valid JSON stays valid JSON.
 
-    Unlike `redact`, this leaves short or word-like secrets unless they came from a `${secret:NAME}`. If a secret spans
-    several JSON values, the whole text becomes one mask.
+    Unlike `redact`, this leaves the short or word-like values that only may be secrets. If a secret spans several JSON
+    values, the whole text becomes one mask.
     """
     replaced = partial(_with_masks, _in_outputs)
 
@@ -200,7 +242,7 @@ def masked(text: str) -> str:
 
 def redact(text: str, shortest: int = SHORTEST) -> str:
     """Mask every known secret of at least `shortest` characters in the text."""
-    return _with_masks((secret for secret in _known if len(secret) >= shortest), text)
+    return _with_masks((secret for secret in _known if len(secret) >= shortest), text, is_output=False)
 
 
 def variable_value(reference: re.Match[str]) -> str:
@@ -213,29 +255,36 @@ def variable_value(reference: re.Match[str]) -> str:
     return value
 
 
-def _revealed(reference: re.Match[str]) -> str:
+def _revealed(reference: re.Match[str], *, is_certain: bool = False) -> str:
     value, is_marked = variable_value(reference).strip(), bool(MARKED.match(reference[0]))
     if is_marked and 0 < len(value) < SHORTEST:
         message = f"the secret in {reference[1]} has under {SHORTEST} characters, too few to be masked"
         raise ConfigError("secret_too_short", message)
     if value not in _known:
         remember_variable(reference[1], value)
-    return remember(value, is_marked=is_marked)
+    return remember(value, is_certain=is_certain or is_marked)
 
 
-def expand(text: str, *, marks_credentials: bool = False) -> str:
+def expand(text: str, *, marks_credentials: bool = False, config_key: str | None = None) -> str:
     """Replace each `${NAME}` with the value of that environment variable. `$${` stands for a literal `${`.
 
     A `${secret:NAME}` is left as it is. With `marks_credentials`, a `${NAME}` whose value may be a secret is not
-    expanded either: it becomes `${secret:NAME}`. Raise a ConfigError if a variable is not set and has no `:-default`.
+    expanded either: it becomes `${secret:NAME}`. `config_key` is given for a value in `config`, where so does a
+    `${NAME}` without a default that gives an unexplained word (`is_unexplained_word`).
+
+    Raise a ConfigError if a variable is not set and has no `:-default`.
     """
 
     def public(reference: re.Match[str]) -> str:
-        value = variable_value(reference)
-        if MARKED.match(reference[0]):
-            return reference[0]
-        is_key = marks_credentials and may_be_secret(reference[1], value)
-        return "${secret:" + reference[0][2:] if is_key else value
+        value, is_marked = variable_value(reference), bool(MARKED.match(reference[0]))
+        is_key = is_marked or (marks_credentials and may_be_secret(reference[1], value))
+        if config_key is not None and reference[2] is None:
+            is_key = is_key or is_unexplained_word(config_key, reference[1], value.strip())
+        if not is_key:
+            return value
+        remember_variable(reference[1], value)  # now, so that no digest is made before it is known as a secret
+        remember(value.strip(), is_certain=True)
+        return reference[0] if is_marked else "${secret:" + reference[0][2:]
 
     first, *escaped = (REFERENCE.sub(public, part) for part in text.split("$${"))
     return first + "".join(("$${" if part.startswith("secret:") else "${") + part for part in escaped)
@@ -267,12 +316,12 @@ def expand_url(url: str) -> str:
     return REFERENCE.sub(public, url)
 
 
-def reveal(text: str, escape: Callable[[str], str] = str) -> str:
+def reveal(text: str, escape: Callable[[str], str] = str, *, is_certain: bool = False) -> str:
     """Replace each `${NAME}` and `${secret:NAME}` by its environment variable, passed through `escape`.
 
-    The values are registered as secrets, so that they are masked from now on.
+    The values are registered as secrets, so that they are masked from now on. `is_certain` is as for `remember`.
     """
-    return REFERENCE.sub(lambda reference: escape(_revealed(reference)), text)
+    return REFERENCE.sub(lambda reference: escape(_revealed(reference, is_certain=is_certain)), text)
 
 
 def reveal_marked(text: str) -> str:
@@ -288,12 +337,28 @@ def reveal_url(url: str) -> str:
     address, mark, query = url.partition("?")
     whole = reveal(address) + mark + reveal(query, lambda value: quote(value, safe="%"))
     if login := URL_LOGIN.search(whole):
-        remember(unquote(login[0].rpartition(":")[2]))
+        remember(unquote(login[0].rpartition(":")[2]), is_certain=True)
         remember(b64encode(unquote(login[0]).encode()).decode())
     for name, value in QUERY_PAIR.findall(whole):
         if is_secret_parameter(name, value) or "?" not in url:
             remember(unquote(value))
     return whole
+
+
+def variable_for_digest(name: str, value: str) -> str:
+    """Return what stands for an environment variable's value in a digest, so that no secret can be guessed from it."""
+    return unguessable(value) if value.strip() in _known or may_be_secret(name, value) else value
+
+
+def holds_guessable(text: str) -> bool:
+    """Return whether a text contains a registered secret that is not hard to guess."""
+    return any(each in text and not is_hard_to_guess(each, "") for each in _known)
+
+
+def refers_to_secret(text: str) -> bool:
+    """Return whether a text has a `${secret:NAME}`, or a `${NAME}` whose value may be a secret."""
+    values = ((name, os.environ.get(name, "")) for name, _ in REFERENCE.findall(text))
+    return bool(MARKED.search(text)) or any(may_be_secret(*each) for each in values)
 
 
 def public_url(url: str) -> str:

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Mapping
 
-from sevenlink.core.credentials import CREDENTIAL_VALUE, MAY_BE_KEY, SCHEME, is_credential, is_credential_parameter
+from sevenlink.core.credentials import (
+    CREDENTIAL_VALUE,
+    MAY_BE_KEY,
+    SCHEME,
+    is_credential,
+    is_credential_parameter,
+    is_secret_parameter,
+)
+from sevenlink.core.guessing import short_digest, unguessable
 from sevenlink.core.secrets import (
     MARKED,
     MASK,
@@ -12,15 +20,10 @@ from sevenlink.core.secrets import (
     URL_LOGIN,
     expand,
     public_url,
+    refers_to_secret,
     variable_value,
     without_credentials,
 )
-from sevenlink.core.values import digest
-
-
-def short_digest(text: str) -> str:
-    """Return 8 hexadecimal digits of a text's SHA-256: enough to show a change, and too few to give a key away."""
-    return digest(text)[:8]
 
 
 def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.Pattern[str] = REFERENCE) -> str | None:
@@ -29,13 +32,19 @@ def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.P
     `name` is the setting's key, and `text` is its value as written. The digest is made in three steps:
     - Each `${NAME}` in `text` that matches the pattern `references` is expanded.
     - Credentials inside the value, such as a URL's password, are masked. So a new password gives the same digest.
-    - The remaining text is hashed.
+    - The remaining text is hashed, with a key if the secret could be guessed.
 
     Set `is_sent_key` for a header or a URL parameter. Names such as `key` and `sig` then mark a credential too.
     """
     if (is_credential_parameter if is_sent_key else is_credential)(name, references.sub(variable_value, text)):
         return None
-    rest = references.sub(lambda found: without_credentials(found[1], variable_value(found)), text)
+
+    def for_digest(name: str, value: str) -> str:
+        rest = without_credentials(name, value)
+        return unguessable(value) if rest == value else rest
+
+    rest = references.sub(lambda found: for_digest(found[1], variable_value(found)), text)
+    rest = rest if references.search(text) else for_digest(name, text)
     return None if SCHEME.sub("", rest) == MASK else short_digest(without_credentials(name, rest))
 
 
@@ -53,7 +62,9 @@ def setting_digests(url: str, headers: Mapping[str, str]) -> dict[str, str]:
     for name, text in places:
         if not MAY_BE_KEY.search(" ".join([name, *(found[0] for found in REFERENCE.findall(text))])):
             value = REFERENCE.sub(variable_value, text) if MARKED.search(text) else expand(text)
-            digests[name] = None if CREDENTIAL_VALUE.fullmatch(value) else short_digest(value)
+            is_hidden = refers_to_secret(text) or is_secret_parameter(name, value)
+            counting = unguessable(value, text if REFERENCE.search(text) else "") if is_hidden else value
+            digests[name] = None if CREDENTIAL_VALUE.fullmatch(value) else short_digest(counting)
         elif REFERENCE.search(text) or not (has_query or name in headers):  # what was typed in is a setting already
             digests[name] = counted(name, text, is_sent_key=True)
     if MARKED.search(public_url(address)):

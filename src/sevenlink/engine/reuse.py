@@ -17,7 +17,9 @@ from typing import Any
 from sevenlink.calls.model_calls import calls_in
 from sevenlink.calls.replay import ReplayTerms, listed_hosts
 from sevenlink.calls.stage import Stage, Terms
+from sevenlink.core import guessing
 from sevenlink.core.display import first_few
+from sevenlink.core.secrets import holds_guessable, variable_for_digest
 from sevenlink.core.values import digest, seconds
 from sevenlink.engine.batch import Batch, Replaying
 from sevenlink.engine.job import Job
@@ -284,7 +286,8 @@ class Reuse:
         if why := self._never(stage) or _not_self_contained(terms, then):
             return why
         if then.secrets != terms.secrets:
-            return "a secret in its settings changed"
+            elsewhere = f", or it is short and this is another machine. {guessing.KEY_VARIABLE} would allow reuse"
+            return "a secret in its settings changed" + elsewhere * terms.secrets.startswith(guessing.LOCAL)
         if code is None:
             return None
         if not then.project:
@@ -314,7 +317,7 @@ class Reuse:
         }
         return Footprint(
             secrets=terms.secrets,
-            environment=digest(variables)[:16],
+            environment=digest({name: variable_for_digest(name, value) for name, value in variables.items()})[:16],
             variables=short_digests(variables),
             installed=packages.listing_digest(),
             project=self._manifest(code, terms).digest,
@@ -326,8 +329,19 @@ class Reuse:
         if patterns not in project.manifests:
             tops = [str(project.folder)] if patterns is None else project.matching("inputs.files", patterns)
             left_out = {os.path.realpath(self._store.location)} if self._store.is_local else set()
-            project.manifests[patterns] = files.manifest(project.folder, tops, left_out)
+            project.manifests[patterns] = files.manifest(project.folder, tops, left_out, self._holding_secrets())
         return project.manifests[patterns]
+
+    def _holding_secrets(self) -> set[str]:
+        """Return the real path of the suite's file if a guessable secret is typed into it.
+
+        The rest of that file is in the bundle, so its plain digest would confirm a guess.
+        """
+        file = self._job.suite and self._job.suite.file
+        with suppress(OSError):
+            if file and holds_guessable(file.read_text(errors="replace")):
+                return {os.path.realpath(file)}
+        return set()
 
     def _changed_files(self, code: Code, terms: Terms, then: Footprint, now: Footprint) -> list[str]:
         """Return the project files that changed between the footprints `then` and `now`, and could affect the answers.
@@ -375,7 +389,7 @@ def _not_self_contained(terms: Terms, footprint: Footprint) -> str | None:
 
 def short_digests(variables: Mapping[str, str]) -> dict[str, str]:
     """Return 16 bits of a digest of each variable, which show that a value changed without giving it away."""
-    return {name: digest([name, value])[:4] for name, value in variables.items()}
+    return {name: digest([name, variable_for_digest(name, value)])[:4] for name, value in variables.items()}
 
 
 def is_within(name: str, pattern: str) -> bool:
@@ -384,6 +398,14 @@ def is_within(name: str, pattern: str) -> bool:
     All three are needed because a dataset of traces may be a folder or a glob pattern.
     """
     return name == pattern or name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)
+
+
+def system_fingerprint(stage: Stage, opened: Mapping[str, str]) -> str:
+    """Return the fingerprint of a system's stage, which is the same on every machine.
+
+    A local digest is left out. Otherwise a rerun of a blocked system in another CI job would pass for a new system.
+    """
+    return digest(guessing.without_local_digests({**stage.parts, **opened}))
 
 
 def fingerprint(stage: Stage, opened: Mapping[str, str]) -> str:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from sevenlink.analysis.facts import CONTENT
 from sevenlink.core.display import count
+from sevenlink.core.guessing import without_local_digests
 from sevenlink.core.values import digest
 from sevenlink.evidence.bundle import policy_digest
 from sevenlink.records.policy import Rule
@@ -123,7 +124,7 @@ def _system(observed: dict[str, Any]) -> dict[str, Any]:
     }
     return {
         "seed": next((parts[_SEED] for parts in stages if _SEED in parts), None),
-        "unseeded": digest([unseeded, facts.get("read")]),
+        "unseeded": digest([without_local_digests(unseeded), facts.get("read")]),
         "makers": sorted(facts.get("first_made_by") or [observed["made_by"]])[:_MAKERS],
         "replicates": config.get("replicates", 1),
     }

@@ -6,16 +6,18 @@ Every problem raises ConfigError here, before the system is called.
 import os
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sevenlink.core import content
 from sevenlink.core.display import count
 from sevenlink.core.git import HASH, git_state, repository_address, untracked_files
+from sevenlink.core.secrets import spare_words
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.engine.reuse import fingerprint
 from sevenlink.errors import ConfigError, EvidenceError
 from sevenlink.evidence.trust import key_text, trusting
-from sevenlink.records.record import Record
+from sevenlink.records.record import Record, has_word
 from sevenlink.records.spec import Doubt, Rounds
 from sevenlink.runs.baseline_scores import with_baseline_outputs
 from sevenlink.runs.baselines import with_baseline
@@ -193,6 +195,7 @@ def with_cases(job: Job, suite: Suite, project: Project) -> Job:
     if limit is not None and len(node.records["cases"]) > limit:
         cases = len(node.records["cases"])
         raise ConfigError("quota_cases_per_run", f"the suite has {cases:,} cases, and quota.cases_per_run is {limit:,}")
+    spare_words(partial(has_word, node.records["cases"]))
     provenance: Provenance = {"source": {"name": config["format"], "sha256": source.sha256}}
     given = Given(cases=with_attachments(suite, project, node.records["cases"]))
     return job.adding(given=given, provenance=provenance, warnings=[*warnings, *node.facts["warnings"]])

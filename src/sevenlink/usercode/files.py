@@ -5,11 +5,14 @@ import json
 import os
 import stat
 import time
+from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sevenlink.core import limits
+from sevenlink.core.guessing import cache_folder, keyed
+from sevenlink.usercode.key_files import digest_of_env_file
 
 ABSENT = "absent"
 
@@ -62,7 +65,7 @@ def _digest(path: str, status: os.stat_result, signature: str) -> str:
     is_settled = time.time() - status.st_ctime > tick_s
     try:
         with open(path, "rb", buffering=0) as file:
-            found = hashlib.file_digest(file, "sha256").hexdigest()
+            found = digest_of_env_file(path, status.st_size) or hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return "unreadable"
     if is_settled:
@@ -70,12 +73,13 @@ def _digest(path: str, status: os.stat_result, signature: str) -> str:
     return found
 
 
-def manifest(project: Path, tops: list[str], left_out: set[str]) -> Manifest:
+def manifest(project: Path, tops: list[str], left_out: set[str], with_secrets: Set[str] = frozenset()) -> Manifest:
     """Return the digests of the files in or under `tops`, by their paths from `project`.
 
     The folders in `left_out` are skipped, as are `.git`, caches, installed packages, virtual environments and evidence
     bundles. A file's digest also shows whether it is executable. For a symbolic link, both its target path and the
-    content that it leads to are recorded. Raise TooLarge if there are too many files or bytes.
+    content that it leads to are recorded. The files whose real paths are in `with_secrets` get a keyed digest. Raise
+    TooLarge if there are too many files or bytes.
     """
     files, links = _walk(project, tops, set(left_out))
     size = sum(status.st_size for _, _, status in files)
@@ -83,8 +87,11 @@ def manifest(project: Path, tops: list[str], left_out: set[str]) -> Manifest:
         raise TooLarge(f"the project's files take over {limits.PROJECT_BYTES // limits.MB // 1024} GB")
     memo = _SavedDigests(tops) if size + len(files) * _COST_OF_A_FILE > _WORTH_SAVING else None
     found, signatures = links, [_signature(status) for _, _, status in files]
+    names = set(map(os.path.basename, with_secrets))
     for (label, path, status), signature in zip(files, signatures):
         content = _digests.get(signature) or _digest(path, status, signature)
+        if label.rpartition("/")[2] in names and os.path.realpath(path) in with_secrets:
+            content = keyed(content)[-64:]
         if content != ABSENT:
             found[label] = content[:16] + "x" if status.st_mode & stat.S_IXUSR else content[:16]
     if memo:
@@ -135,8 +142,7 @@ class _SavedDigests:
     """Saves a large project's file digests in the user's cache folder, so that later processes need not hash again."""
 
     def __init__(self, tops: list[str]) -> None:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "sevenlink")
-        self._file = folder / f"digests-{hashlib.sha256(repr(tops).encode()).hexdigest()[:16]}.json"
+        self._file = cache_folder() / f"digests-{hashlib.sha256(repr(tops).encode()).hexdigest()[:16]}.json"
         self._saved: dict[str, str] = {}
         with suppress(OSError, ValueError, TypeError):
             self._saved = dict(json.loads(self._file.read_bytes()))

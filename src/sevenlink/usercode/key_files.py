@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import tomllib
 from collections.abc import Callable
@@ -13,7 +14,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from sevenlink.core.credentials import is_credential, is_secret, is_secret_name
-from sevenlink.core.secrets import remember_credentials, remember_variable, without_credentials
+from sevenlink.core.guessing import LOCAL, unguessable
+from sevenlink.core.secrets import MASK, may_be_secret, remember_credentials, remember_variable, without_credentials
 
 _LARGEST = 256 * 1024  # a larger file is data, and is not searched
 _LARGEST_KEY_FILE = 4096
@@ -24,8 +26,30 @@ def _is_env_file(name: str) -> bool:
     return name.startswith(".env") or name.endswith(".env")
 
 
+def _digest_of_assignments(text: str, value_of: Callable[[str, str], str]) -> str:
+    changed = _ASSIGNMENT.sub(lambda line: line[1] + value_of(line[2], line[4]) + line[3], text)
+    return hashlib.sha256(changed.encode("latin-1")).hexdigest()
+
+
+def _unguessable(name: str, value: str) -> str:
+    return unguessable(value) if may_be_secret(name, value) else value
+
+
+def digest_of_env_file(path: str, size: int) -> str | None:
+    """Return a digest of a `.env` file from which no secret in it can be guessed, or None for any other file."""
+    if size > _LARGEST or not _is_env_file(os.path.basename(path)):
+        return None
+    return _digest_of_assignments(Path(path).read_bytes().decode("latin-1"), _unguessable)
+
+
+def _without_secrets(name: str, value: str) -> str:
+    rest = without_credentials(name, value)
+    rest = _unguessable(name, value) if rest == value else rest
+    return MASK if rest.startswith(LOCAL) else rest
+
+
 def digest_without_credentials(path: str) -> str | None:
-    """Return a digest of a `.env` file with its credentials masked, for a fingerprint that bundles show.
+    """Return a digest of a `.env` file with its credentials and short secrets masked, for a fingerprint.
 
     A small file whose name has no extension, and that holds only a key, gives the fixed text "a credential". Any other
     file gives None.
@@ -33,10 +57,7 @@ def digest_without_credentials(path: str) -> str | None:
     file = Path(path)
     with suppress(OSError):
         if _is_env_file(file.name):
-            text = _ASSIGNMENT.sub(
-                lambda line: line[1] + without_credentials(line[2], line[4]) + line[3], file.read_text("latin-1")
-            )
-            return hashlib.sha256(text.encode("latin-1")).hexdigest()
+            return _digest_of_assignments(file.read_text("latin-1"), _without_secrets)
         is_small = "." not in file.name[1:] and file.is_file() and file.stat().st_size < _LARGEST_KEY_FILE
         if is_small and is_credential(file.name, file.read_text("latin-1")):
             return "a credential"

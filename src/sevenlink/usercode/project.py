@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sevenlink.core import limits
+from sevenlink.core.guessing import LOCAL, short_digest
 from sevenlink.core.model import DependsOn
-from sevenlink.core.secrets import remember_variable
+from sevenlink.core.secrets import remember_variable, variable_for_digest
 from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.usercode import key_files, packages
@@ -165,7 +166,7 @@ class Project:
 
     def declared(self, depends_on: DependsOn) -> dict[str, str]:
         """Return the digests of the variables and files listed in `depends_on`, as parts of a fingerprint."""
-        parts = {f"environment variable {name}": digest(os.environ.get(name)) for name in depends_on.env}
+        parts = {f"environment variable {name}": _variable_digest(name) for name in depends_on.env}
         for pattern in depends_on.files:
             for top in map(Path, self.matching("depends_on.files", [pattern])):
                 for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
@@ -180,6 +181,12 @@ def same_place_in(copy: Path, top: Path, path: str | Path) -> Path | None:
     """Return where a path under the folder `top` lies in a `copy` of that folder, or None if it is not under `top`."""
     real = Path(os.path.realpath(path))
     return copy / real.relative_to(top) if real.is_relative_to(top) else None
+
+
+def _variable_digest(name: str) -> str:
+    value = os.environ.get(name)
+    counting = value and variable_for_digest(name, value)
+    return short_digest(counting) if counting and counting.startswith(LOCAL) else digest(counting)
 
 
 def matching_paths(root: Path, pattern: str) -> list[Path]:
