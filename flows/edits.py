@@ -8,6 +8,7 @@ from typing import Any
 from sevenlink.analysis.early_stopping import needs_another_round
 from sevenlink.analysis.facts import CONTENT
 from sevenlink.core.display import count
+from sevenlink.core.guessing import local_digests
 from sevenlink.engine.caller import Executor
 from sevenlink.engine.job import Given, Job
 from sevenlink.flows.old_system import OldSuite, OldSystem
@@ -31,11 +32,13 @@ def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout
 
     `candidate` is the observe node of today's system. `old` is the earlier commit's observe node, or None if that
     commit could not be run. The result is True in any of these cases:
-    - `old` is None, or the two fingerprints differ.
+    - `old` is None, or the two fingerprints or the secrets that they omit differ.
     - The system is `recorded`, and its outputs differ.
     - The system runs the user's code, and a file that could affect it has changed since the commit in `checkout`.
     """
     if old is None or candidate.facts["fingerprint"] != old.facts["fingerprint"]:
+        return True
+    if local_digests(candidate.config) != local_digests(old.config):
         return True
     if job.declared().system.recorded:
         ours, theirs = (node.records["observe"].table("case_id", "output") for node in (candidate, old))
@@ -48,11 +51,11 @@ def in_system_since_stored(job: Job, candidate: Node, checkout: OldCheckout) -> 
     """Return whether the system under test may have changed since the stored run that is the job's baseline.
 
     That is so if the fingerprint in `candidate`, its observe node, differs from that run's, or if any file that could
-    affect the system differs from the commit in `checkout`.
+    affect the system differs from the commit in `checkout`. A secret that the fingerprint omits may have changed too.
     """
     assert job.stored_baseline
     is_same = candidate.facts["fingerprint"] == job.stored_baseline.summary.system_fingerprint
-    return not is_same or bool(other_changed_files(job, checkout))
+    return not is_same or bool(local_digests(candidate.config) or other_changed_files(job, checkout))
 
 
 def with_unreadable_suite(job: Job, candidate: Node, checkout: OldCheckout, error: CannotRun) -> Job:

@@ -64,6 +64,11 @@ def short_digest(text: str) -> str:
     return LOCAL * (LOCAL in text) + digest(text)[:8]
 
 
+def local_digests(value: Any) -> list[str]:
+    """Return the local digests in a JSON value, sorted."""
+    return sorted(_LOCAL_DIGEST.findall(dumps(value)))
+
+
 def without_local_digests(value: Any) -> Any:
     """Return a JSON value without the digits of its local digests, so that it is the same on every machine."""
     text = dumps(value)

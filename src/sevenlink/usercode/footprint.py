@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from sevenlink.core.secrets import variable_for_digest
 from sevenlink.core.values import digest
 from sevenlink.usercode import packages
 from sevenlink.usercode.files import ABSENT, file_digest, is_skipped
@@ -80,7 +81,8 @@ def state_of(kind: str, subject: str) -> str:
         case "package":
             return packages.inspect(subject).digest
         case _:
-            return digest([subject, os.environ.get(subject)])[:8]
+            value = os.environ.get(subject)
+            return digest([subject, value and variable_for_digest(subject, value)])[:8]
 
 
 def changes(used: Mapping[str, list[str]], root: Path, first_seen: Mapping[str, list[str]]) -> Iterator[str]:
