@@ -378,6 +378,18 @@ def test_a_first_push_of_several_commits_is_compared_with_what_came_before(proje
 
 
 @pytest.mark.slow
+def test_a_change_to_a_short_secret_alone_does_not_set_its_own_exam(project, repository):
+    keyed = with_system('{callable: "keyed:answer", config: {secret_word: apple}}')
+    code = "import app\ndef answer(x, config):\n    return 'no' if 'pear' in str(config) else app.answer(x)\n"
+    repository.commit({"suite.yaml": keyed, "keyed.py": code})
+    repository.commit(
+        {"suite.yaml": keyed.replace("apple", "pear").replace("gate:\n", "gate:\n  block_on: []\n")}, "change"
+    )
+    run = project.run()
+    assert (run.exit_code, run.decisions[-1].reason) == (4, "suite_edited")
+
+
+@pytest.mark.slow
 def test_a_push_to_main_does_not_set_its_own_exam(project, repository):
     floor = SUITE.replace("kind: non_inferiority, margin: 0.05", "max_failures: 0")
     repository.commit({"suite.yaml": floor})
