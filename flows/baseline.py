@@ -152,7 +152,7 @@ class BaselineSide:
                 self._check_is_as_it_was(job, system, observed, candidate)
         except CannotRun as error:
             self._cannot_run = error
-            return self._with_stored_run(job, candidate, error)
+            return self._with_stored_run(job, error)
         if (
             self._old
             and not self._state.is_dry
@@ -232,7 +232,7 @@ class BaselineSide:
         calls = self._state.calls
         return "model" in calls and bool(calls["model"].total()) and not calls["system"]["reused"]
 
-    def _with_stored_run(self, job: Job, candidate: Node, error: CannotRun) -> Job:
+    def _with_stored_run(self, job: Job, error: CannotRun) -> Job:
         live = self._live
         assert live
         if not isinstance(live, GitBaseline):
@@ -243,10 +243,7 @@ class BaselineSide:
         else:
             problem = f"The system of commit {live.commit:.12} cannot be run as it was: {error.why}."
             advice = how_to_store_a_run(job, live)
-            entry, checkout = run_of_commit(job, live), getattr(self._old, "checkout", None)
-            if entry and checkout and (doubt := service_checks.why_outputs_may_be_old(job, candidate, checkout)):
-                problem, advice = doubt, "Or give --fresh."
-            elif entry:
+            if entry := run_of_commit(job, live):
                 job = job.adding(warnings=[f"{problem} Its stored run {entry.id} is the baseline."])
                 job = baselines.with_stored_run(job, entry, live.reference)
                 # A branch answers only for its own change, even if its merge base was blocked.

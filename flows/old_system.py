@@ -3,7 +3,6 @@
 import io
 import os
 import pickle
-import re
 import socket
 import subprocess
 import sys
@@ -15,11 +14,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sevenlink.core import limits, secrets
 from sevenlink.core.display import clip
+from sevenlink.core.git import earlier_name
 from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError
 from sevenlink.records.record import Record, Records
+from sevenlink.runs.changed_files import text_of
 from sevenlink.runs.copy_checks import Copy
+from sevenlink.runs.git_baseline import declared_name
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.store.nodes import Node
 from sevenlink.suite.file import load_suite
@@ -258,15 +260,16 @@ def _is_in_pth_file(entry: str, checkout: OldCheckout) -> bool:
 def suite_file_in(suite: Suite, checkout: OldCheckout) -> Path | None:
     """Return the path of the suite's file in the copy of an earlier commit, or None if it has none.
 
-    If there is no file at the same path, the copy is searched for a YAML file that declares a suite of the same name.
+    If there is no file at the same path, it is the one that git takes to be renamed, or else a YAML file that declares
+    a suite of the same name.
     """
     if suite.file is None or not suite.file.is_relative_to(checkout.top):
         return None
-    if checkout.counterpart(suite.file).is_file():
-        return checkout.counterpart(suite.file)
-    named = re.compile(rf"""(?m)^name: *["']?{re.escape(suite.name)}["']? *(#.*)?$""")
+    same = checkout.folder / earlier_name(checkout.top, checkout.commit, str(suite.file.relative_to(checkout.top)))
+    if same.is_file():
+        return same
     paths = (checkout.folder / name for name in checkout.files if name.endswith((".yaml", ".yml")))
-    return next((path for path in paths if path.is_file() and named.search(path.read_text(errors="replace"))), None)
+    return next((path for path in paths if declared_name(text_of(path)) == suite.name), None)
 
 
 def _stand_in(suite: Suite, root: Path) -> Suite:

@@ -210,9 +210,11 @@ def test_answers_that_a_service_gave_before_the_change_do_not_pass_for_the_chang
     project.run()
     repository.commit({"server.py": "# worse"}, "change")
     says[0] = "no"
-    run = project.run()
-    assert (run.exit_code, "reused a service's earlier answers" in run.headline) == (4, True)
-    repository.write({"suite.yaml": suite.replace('version: "1"', 'version: "1", service_files: [server.py]')})
+    assert project.run().exit_code == 1
+    asked = len(server.requests)
+    repository.commit({"README.md": "new"})
+    assert (project.run().exit_code, len(server.requests)) == (1, asked)
+    repository.git("switch", "-qC", "main")
     assert project.run().exit_code == 1
 
 
@@ -622,6 +624,62 @@ def test_a_variable_counts_although_the_system_never_names_it(
         monkeypatch.setenv("SDK_MODEL", value)
     run = project.run()
     assert (run.exit_code, "today's value of SDK_MODEL" in run.headline) == (code, code == 4)
+
+
+@pytest.mark.slow
+def test_outputs_from_before_a_workflow_set_an_unlisted_variable_are_not_reused(project, repository, monkeypatch):
+    source = "import os\ndef answer(number):\n    return os.environ.get('WORD', 'ok')\n"
+    suite = with_system('{callable: "app:answer", inputs: {files: [app.py], env: [OTHER]}}')
+    repository.commit({"app.py": source, "suite.yaml": suite})
+    project.run()
+    monkeypatch.setenv("WORD", "no")
+    repository.commit({WORKFLOW: "WORD: no"}, "change")
+    assert project.run().exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_workflow_may_start_a_service_of_the_repository_in_another_way(project, repository, serve):
+    model = Model(serve)
+    suite = with_system('{callable: "app:answer", service_files: [gateway.py]}')
+    files = {"app.py": ASKING.format(prompt="Answer", url=model.url), "suite.yaml": suite, "gateway.py": ""}
+    repository.commit(files | {WORKFLOW: "run: gateway.py big", "cases.jsonl": cases(range(20))})
+    project.run()
+    model.say = lambda asked: "no"
+    repository.commit({WORKFLOW: "run: gateway.py tiny"}, "change")
+    assert project.run().exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_service_that_passes_on_a_models_reply_can_be_compared(project, repository, serve):
+    http = f'url: "{Model(serve).url}/v1/chat/completions", output_path: choices.0.message.content'
+    http += ', body: {model: m, messages: [{role: user, content: "say {{ input }}"}]}'
+    repository.commit({"suite.yaml": with_system(f"{{http: {{{http}}}}}")})
+    project.run()
+    repository.commit({"README.md": "new"}, "change")
+    assert project.run().exit_code == 0
+
+
+@pytest.mark.slow
+def test_main_passes_when_only_cases_that_fail_anyway_are_reworded(project, repository):
+    repository.commit({"app.py": "def answer(number):\n    return 'ok' if number >= 6 else 'no'\n"})
+    project.cli("signoff", project.run().run_id, "--by", "release team", "--reason", "this is the start")
+    rows = list(map(json.loads, cases(range(100)).splitlines()))
+    rows[:6] = [row | {"input": -1 - row["input"]} for row in rows[:6]]
+    repository.commit({"cases.jsonl": "\n".join(map(json.dumps, rows))})
+    assert project.run().exit_code == 0
+
+
+@pytest.mark.slow
+def test_another_name_for_the_suite_hides_neither_a_loss_nor_an_edit(project, repository):
+    renamed = SUITE.replace("name: s", "name: other")
+    repository.git("switch", "-qc", "change")
+    repository.git("mv", "suite.yaml", "other.yaml")
+    repository.commit({"other.yaml": renamed.replace("0.05", "0.6"), "app.py": app(30)})
+    assert project.cli("run", "other.yaml", "--direct").code == 4
+    repository.git("switch", "-q", "main")
+    for files in ({"app.py": app(30)}, {"suite.yaml": renamed}):
+        repository.commit(files)
+        assert project.run().exit_code == 1
 
 
 @pytest.mark.slow

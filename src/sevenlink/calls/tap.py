@@ -330,7 +330,7 @@ class CaseCalls:
         if self._is_hurried and not is_as_timed and tap.replay and not tap.replay.terms.is_instant:
             tap.replay.may_hurry = False
             return None
-        if is_complete and not self._is_hurried and not self.held_s and tap.replay:
+        if names and is_complete and not self._is_hurried and not self.held_s and tap.replay:
             timing = dumps([answer, dict(zip(names, _added_times(answered)))])
             made_at = time.time_ns() // 10**6
             tap.replay.unsaved_timings.append(StoredReply(b"", self._case, made_at, tap.replay.run_id, None, timing))

@@ -137,6 +137,13 @@ def files_changed_since(folder: Path, commit: str) -> list[str]:
     return git_listing(folder, "--no-optional-locks", "diff", *options)
 
 
+def earlier_name(top: Path, commit: str, name: str) -> str:
+    """Return the path that a file had at a commit, which is `name` itself unless git finds that it was renamed."""
+    options = ("--name-status", "--find-renames", "--diff-filter=R", "--no-relative", "-z", "--end-of-options", commit)
+    fields = git_listing(top, "--no-optional-locks", "diff", *options, "--")
+    return dict(zip(fields[2::3], fields[1::3])).get(name, name)
+
+
 def is_ci() -> bool:
     """Return whether this is a CI job. What a job's checkout has beyond its commit comes from the job's own steps."""
     return any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES)

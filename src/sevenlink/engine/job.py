@@ -174,6 +174,7 @@ class Job:
 
     untracked: frozenset[str] = frozenset()  # the files that git neither tracked nor ignored at the start
     named_files: Collection[str] = ()  # the suite's own files, and those that it names
+    tracked: Mapping[str, str] = field(default_factory=dict)  # with a `git:` baseline, see `tracked_digests`
 
     documents: Documents = field(default_factory=Documents)
     provenance: Provenance = field(default_factory=Provenance)

@@ -197,8 +197,8 @@ class Reuse:
         if stage.terms is None:
             return None
         if stage.code is None or self._never(stage):
-            return Footprint(secrets=stage.terms.secrets)
-        now = self._surroundings(stage.code, stage.terms)
+            return Footprint(secrets=stage.terms.secrets, tracked=dict(self._job.tracked))
+        now = replace(self._surroundings(stage.code, stage.terms), tracked=dict(self._job.tracked))
         if now.project not in self._saved_manifests and not self._state.is_dry:
             path = self._saved_manifests[now.project] = f"cache/manifests/{stamp()}-{self._job.id}.{now.project}.json"
             self._store.write_json(path, self._manifest(stage.code, stage.terms).files)
@@ -288,6 +288,8 @@ class Reuse:
         if then.secrets != terms.secrets:
             elsewhere = f", or it is short and this is another machine. {guessing.KEY_VARIABLE} would allow reuse"
             return "a secret in its settings changed" + elsewhere * terms.secrets.startswith(guessing.LOCAL)
+        if terms.criterion is None and (why := self._change_around_system(terms, then)):
+            return why
         if code is None:
             return None
         if not then.project:
@@ -305,6 +307,22 @@ class Reuse:
             names = sorted({name for name, _ in then.variables.items() ^ now.variables.items()})
             advice = f". {terms.key('inputs.env')} narrows the variables that count" * (terms.inputs.env is None)
             return f"the environment changed{f' in {first_few(names, 3)}' if names else ''}{advice}"
+        return None
+
+    def _change_around_system(self, terms: Terms, then: Footprint) -> str | None:
+        """Return why the change that a `git:` baseline is to test may be missing from stored outputs, or None.
+
+        `inputs` and `version` let outputs outlast a change to the repository. But the change may be to a service that
+        the system calls, or to a workflow that sets its variables. `then` is the footprint of the stored outputs.
+        """
+        now, system = self._job.tracked, self._job.declared().system
+        if not now:
+            return None
+        calls_service = system.service_files != () and system.calls_a_service(then.unseen)
+        if (calls_service or terms.inputs.env is not None) and then.tracked.get("jobs") != now["jobs"]:
+            return "a workflow or script that sets its variables may have changed"
+        if calls_service and system.service_files is None and then.tracked.get("others") != now["others"]:
+            return "it calls a service, whose files may have changed. `system.service_files` would allow reuse"
         return None
 
     def _surroundings(self, code: Code, terms: Terms) -> Footprint:

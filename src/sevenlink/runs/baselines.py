@@ -156,11 +156,12 @@ def _line(job: Job) -> Line | None:
 
 def _with_commit(job: Job, reference: str) -> Job:
     commit = git_baseline.merge_base(job, reference)
+    job = replace(job, tracked=git_baseline.tracked_digests(job))
     if commit is None:
         compared = with_baseline(job, LAST_ALLOWED)
         if compared.spec.baseline is None:
             commit = git_baseline.before_the_change(job, reference)
-        elif commit := git_baseline.to_run_for_more_rounds(compared, reference):
+        elif commit := git_baseline.to_run_again(compared, reference):
             job = _with_anchor_of(compared, job)
         if commit is None:
             return replace(compared, earlier_suite=git_baseline.with_other_suite(compared, reference))

@@ -1,7 +1,6 @@
 """Sort the files that changed since an earlier commit into those of the suite, of the system, and of neither."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,14 +10,13 @@ from sevenlink.calls.stage import Stage, files_of
 from sevenlink.core import limits
 from sevenlink.core.git import GitError, git_listing
 from sevenlink.engine.job import Job
-from sevenlink.runs.git_baseline import NO_BEHAVIOUR
+from sevenlink.runs.git_baseline import JOB_FILE, NO_BEHAVIOUR
 from sevenlink.runs.old_checkout import OldCheckout
 from sevenlink.runs.prepare import own_files
 from sevenlink.store.nodes import Node
 from sevenlink.usercode.places import is_our_report, own_output_files
 
 MODULES = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".php")
-_RUNS_SEVENLINK = re.compile(r"\bsevenlink\s+(run|trigger)\b")
 
 
 def other_changed_files(job: Job, checkout: OldCheckout, also_in: str = "") -> set[str]:
@@ -42,14 +40,14 @@ def used_files(job: Job, checkout: OldCheckout, *observed: Node) -> set[str]:
 def may_run(name: str) -> bool:
     """Return whether a file may be part of a program or of a job, unlike documentation, tests and lists for git."""
     is_inert = NO_BEHAVIOUR.search(name) or name.endswith((".md", ".rst", ".gitignore", ".gitattributes", "CODEOWNERS"))
-    return not is_inert or (".github" in Path(name).parts and name.endswith((".yaml", ".yml", ".sh")))
+    return not is_inert or bool(JOB_FILE.search(name) and ".github" in Path(name).parts)
 
 
 def edited_jobs(checkout: OldCheckout) -> set[str]:
-    """Return the workflows and scripts that ran Sevenlink at the earlier commit, and have been edited since."""
-    texts = {name: text_of(checkout.folder / name) for name in checkout.changed_files if may_run(name)}
-    jobs = (name for name, text in texts.items() if _RUNS_SEVENLINK.search(text) and not name.endswith(MODULES))
-    return {name for name in jobs if edited_lines(texts[name], text_of(checkout.top / name))}
+    """Return the earlier commit's workflows, scripts and files of variables in which more than comments were edited."""
+    old = {name: text_of(checkout.folder / name) for name in checkout.changed_files if JOB_FILE.search(name)}
+    jobs = (name for name in old if old[name] and may_run(name))
+    return {name for name in jobs if edited_lines(old[name], text_of(checkout.top / name))}
 
 
 def edited_lines(old: str, new: str) -> str:

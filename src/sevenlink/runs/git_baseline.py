@@ -12,6 +12,7 @@ from sevenlink.calls.stage import files_of
 from sevenlink.core.git import (
     GitError,
     descends,
+    earlier_name,
     files_changed_since,
     git,
     git_listing,
@@ -21,17 +22,25 @@ from sevenlink.core.git import (
     shallow_error,
     top_folder,
 )
+from sevenlink.core.values import digest
 from sevenlink.engine.job import GitBaseline, Job
 from sevenlink.engine.reuse import is_within
 from sevenlink.errors import ConfigError
+from sevenlink.runs.baseline_scores import with_cases_put_back
 from sevenlink.runs.last_allowed import Line, RunRecord, finished_runs, is_bad, is_good
 from sevenlink.store import register
 from sevenlink.store.register import Entry
 from sevenlink.summary import Summary
+from sevenlink.usercode.footprint import state_of
 from sevenlink.usercode.project import matching_paths
 from sevenlink.vocabulary import GIT_PREFIX, Status
 
 NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
+JOB_FILE = re.compile(
+    r"(^|/)(\.env|\.gitlab-ci|Makefile|Dockerfile|Jenkinsfile)|\.(env|sh)$"
+    r"|(\.github/|\.circleci/|compose|pipelines).*\.ya?ml$"
+)
+"""Matches the files that set variables and start services, such as a CI workflow."""
 _CLOCKS_DIFFER_S = 86_400
 _SKIPPED_COMMITS = 20  # how many commits are tried in the search for a stored run
 
@@ -74,6 +83,26 @@ def _change_nothing(job: Job, top: Path, names: list[str]) -> bool:
     """Return whether all these files are documentation, tests or workflows, and no part of the suite or its system."""
     own = [*job.named_files, *files_of([*job.stages.values(), *job.scorers.values()])]
     return all(map(NO_BEHAVIOUR.search, names)) and not among(job.declared().root, own, top, names)
+
+
+def tracked_digests(job: Job) -> dict[str, str]:
+    """Return a digest of the repository's `jobs`, such as workflows, and one of the `others` that may build a service.
+
+    Documentation, tests and the files of the suite and its evaluators are left out. The result is empty outside git.
+    """
+    try:
+        top = top_folder(job.declared().root)
+        lines = (line.split("\t", 1) for line in git_listing(top, "ls-files", "-z", "--stage"))
+        states = {name: state for state, name in lines}
+        states |= {name: state_of("file", str(top / name)) for name in files_changed_since(top, "HEAD")}
+    except GitError:
+        return {}
+    named = (*job.named_files, *files_of(job.scorers.values()))
+    own = {os.path.relpath(job.declared().root / each, top) for each in named}
+    return {
+        "jobs": digest([each for each in states.items() if JOB_FILE.search(each[0])]),
+        "others": digest([each for each in states.items() if not (each[0] in own or NO_BEHAVIOUR.search(each[0]))]),
+    }
 
 
 def before_the_change(job: Job, reference: str) -> GitBaseline | None:
@@ -127,9 +156,11 @@ def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
 
     The same holds if B changed the system and was never compared, because A could not be run or the run broke off.
 
-    Only runs of commits in the git history `line` count. A run that tested only uncommitted edits is ignored.
+    Only runs of commits in the git history `line` count, also under the name that the suite had at `commit`.
+    A run that tested only uncommitted edits is ignored.
     """
-    for entry, record in finished_runs(job.store, job.name, job.variant):
+    names = dict.fromkeys([job.name, _name_at(job, line.folder, commit)])
+    for entry, record in (run for name in names for run in finished_runs(job.store, name, job.variant)):
         meant = record.get("checkout", {}).get("baseline_commit")
         if not (record["summary"]["decisions"] or meant) or not line.holds(record["summary"] | {"dirty": False}):
             continue
@@ -146,13 +177,30 @@ def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
     return commit
 
 
+def _suite_at(job: Job, top: Path, commit: str) -> str:
+    """Return the text of the job's suite file at a commit, or an empty string if that commit has no such file."""
+    file = job.declared().file
+    with suppress(GitError):
+        if file and file.is_relative_to(top):
+            return git(top, "cat-file", "blob", f"{commit}:{earlier_name(top, commit, str(file.relative_to(top)))}")
+    return ""
+
+
+def _name_at(job: Job, top: Path, commit: str) -> str:
+    return declared_name(_suite_at(job, top, commit)) or job.name
+
+
+def declared_name(text: str) -> str | None:
+    """Return the `name` in the text of a suite file, which is not parsed since it may be of an earlier release."""
+    found = re.search(r"""(?m)^name: *["']?(.+?)["']? *(#.*)?$""", text)
+    return found[1] if found else None
+
+
 def _changes_gated_system(job: Job, top: Path, earlier: str, later: str | None) -> bool:
     """Return whether the commit `earlier` has the job's suite file, and `later` changed more than docs and tests."""
-    file = job.declared().file
-    if not (file and later and file.is_relative_to(top) and resolved(top, earlier)):
+    if not (later and _suite_at(job, top, earlier)):
         return False
-    had_suite = git_listing(top, "ls-tree", "-z", earlier, "--", str(file.relative_to(top)))
-    return bool(had_suite) and not _change_nothing(job, top, _files_between(top, earlier, later))
+    return not _change_nothing(job, top, _files_between(top, earlier, later))
 
 
 def _files_between(top: Path, earlier: str, later: str) -> list[str]:
@@ -190,21 +238,23 @@ def among(root: Path, patterns: Iterable[str], top: Path, names: Iterable[str]) 
     return {name for name in names if any(is_within(str(top / name), str(place)) for place in places)}
 
 
-def to_run_for_more_rounds(job: Job, reference: str) -> GitBaseline | None:
-    """Return the stored baseline's commit, to be run again, if that run has fewer rounds than the job may need.
+def to_run_again(job: Job, reference: str) -> GitBaseline | None:
+    """Return the stored baseline's commit, to be run again, if that run lacks outputs that the comparison needs.
 
-    A round is one call of every case. The result is None if that run has enough rounds, if no rule compares with the
-    baseline, or if the system is `recorded`. It is None too in a run that a schedule or an event started, since only a
-    stored baseline can show that a model has drifted.
+    It does if cases were edited or removed since, or if it has fewer rounds than the job may need. A round is one call
+    of every case. The result is None if no rule compares with the baseline, or if the system is `recorded`. It is None
+    too in a run that a schedule or an event started, since only a stored baseline can show that a model has drifted.
     """
-    spec, stored = job.spec, job.stored_baseline
-    have = spec.baseline and spec.baseline.rounds
-    is_short = have and have < spec.policy.max_rounds and spec.comparison_rules and not job.declared().system.recorded
-    if not is_short or stored is None or not stored.summary.commit or job.options.origin.get("trigger"):
+    spec, stored, suite = job.spec, job.stored_baseline, job.declared()
+    if not (stored and stored.summary.commit and spec.comparison_rules):
         return None
-    return GitBaseline(
-        reference, top_folder(job.declared().root), stored.summary.commit, stands_in_for_last_allowed=True
-    )
+    if suite.system.recorded or job.options.origin.get("trigger"):
+        return None
+    rounds, cases = spec.baseline and spec.baseline.rounds, stored.records["cases"]
+    is_short = rounds and rounds < spec.policy.max_rounds
+    if is_short or (cases.sha256 != job.all_cases.sha256 and with_cases_put_back(job.all_cases, cases)[1]):
+        return GitBaseline(reference, top_folder(suite.root), stored.summary.commit, stands_in_for_last_allowed=True)
+    return None
 
 
 def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
@@ -257,5 +307,7 @@ def how_to_store_a_run(job: Job, baseline: GitBaseline) -> str:
                 f"The stored run of that commit cannot serve, since its checkout had uncommitted changes in {name}. "
                 "Run the suite there without those changes, with this store, and have git ignore what a job generates."
             )
+    if job.declared().file and not _suite_at(job, baseline.top, baseline.commit):
+        return "That commit has no suite. Merge this one by itself, and later changes are compared with its run."
     otherwise = "sign this run off to start from it" if baseline.stands_in_for_last_allowed else "name another baseline"
     return f"No run of that commit is stored. Run the suite there, with this store, or {otherwise}."

@@ -14,13 +14,14 @@ from sevenlink.engine.job import Job
 from sevenlink.engine.provenance import settings_in_environment, shared_files_digest
 from sevenlink.engine.reuse import short_digests
 from sevenlink.runs.changed_files import edited_jobs, edited_lines, from_top, may_run, other_changed_files, text_of
+from sevenlink.runs.git_baseline import JOB_FILE
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import own_files
 from sevenlink.systems import System
 from sevenlink.usercode.places import BOOKKEEPING
 
 _SET_BY_CI = re.compile(r"CI|(GITHUB|RUNNER|CI|BUILD)_\w+")
-_SETS_VARIABLES = re.compile(r"(^|/)(\.env|\.github/|\.gitlab-ci|Makefile|Dockerfile|Jenkinsfile)|\.(env|sh)$|compose")
+_RUNS_SEVENLINK = re.compile(r"\bsevenlink\s+(run|trigger)\b")
 _SETTING = re.compile(r"""(?:^|[\s"'{,])([A-Z][A-Z0-9_]{2,})["']?\s*[:=]""", re.MULTILINE)
 
 
@@ -63,8 +64,9 @@ def check_job_is_unchanged(checkout: OldCheckout) -> None:
 
     Such a job may install or set anything. Call this only if no stored run shows what the earlier commit had.
     """
-    if is_ci() and (edited := edited_jobs(checkout)):
-        raise CannotRun(f"it would run in what today's {min(edited)} has set up")
+    for name in sorted(edited_jobs(checkout)) if is_ci() else ():
+        if _RUNS_SEVENLINK.search(text_of(checkout.folder / name)):
+            raise CannotRun(f"it would run in what today's {name} has set up")
 
 
 def check_variables(job: Job, then: Mapping[str, Any], used: set[str], checkout: OldCheckout) -> None:
@@ -78,7 +80,7 @@ def check_variables(job: Job, then: Mapping[str, Any], used: set[str], checkout:
     stored, now = then.get("variables") or {}, short_digests(settings_in_environment(job))
     differing = {name for name, _ in stored.items() ^ now.items()} if "variables" in then else set()
     for file in sorted(filter(may_run, other_changed_files(job, checkout, also_in=".github"))):
-        is_for_variables = _SETS_VARIABLES.search(file)
+        is_for_variables = JOB_FILE.search(file)
         if file in used and not is_for_variables:
             continue
         old, new = (text_of(top / file) for top in (checkout.folder, checkout.top))

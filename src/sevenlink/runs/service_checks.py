@@ -8,8 +8,6 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from sevenlink.calls.replay import is_known_model, parse_address
-from sevenlink.core.secrets import reveal_url
 from sevenlink.engine.job import Job
 from sevenlink.runs.changed_files import (
     MODULES,
@@ -22,13 +20,13 @@ from sevenlink.runs.changed_files import (
     text_of,
     used_files,
 )
-from sevenlink.runs.git_baseline import among, clean_commit_of
+from sevenlink.runs.git_baseline import among
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import own_files
 from sevenlink.store.nodes import Node
 from sevenlink.systems import System
 from sevenlink.usercode.code import split_reference
-from sevenlink.usercode.footprint import BACKEND, CONNECTION, SERVICE
+from sevenlink.usercode.footprint import BACKEND, CONNECTION
 
 _NAME_THE_SERVICE = "List that service's files in `system.service_files`, or give [] if it is not built here"
 _IS_SUITE = re.compile(r"^evaluators:", re.MULTILINE)
@@ -39,10 +37,14 @@ _SERVES = re.compile(
 
 
 def check_service_is_unchanged(job: Job, checkout: OldCheckout) -> None:
-    """Raise CannotRun if one of the `system.service_files` has changed since the earlier commit."""
+    """Raise CannotRun if one of the `system.service_files` has changed, or a job that may start that service has."""
     suite = job.declared()
-    if changed := among(suite.root, suite.system.service_files or (), checkout.top, checkout.changed_files):
+    if not suite.system.service_files:
+        return
+    if changed := among(suite.root, suite.system.service_files, checkout.top, checkout.changed_files):
         raise CannotRun(f"it calls today's service, and {min(changed)} of that service has changed")
+    if changed := edited_jobs(checkout):
+        raise CannotRun(f"it calls today's service, which {min(changed)} may now start in another way")
 
 
 def check_calls_no_changed_service(job: Job, system: System, old: Node, candidate: Node, checkout: OldCheckout) -> None:
@@ -99,40 +101,10 @@ def _mentions(path: Path) -> list[str]:
     return [name, *([f"[\"']([^\"' ]*/)?{folder}(/[^\"' ]*)?[\"']"] if folder else [])]
 
 
-def why_outputs_may_be_old(job: Job, candidate: Node, checkout: OldCheckout) -> str | None:
-    """Return a message if this run reused outputs that an older version of a service may have given, or else None.
-
-    `candidate` is the observe link's result for the system under test. There is a message if all of these hold:
-    - The system calls a service, and the suite does not list `system.service_files`. A change to a listed file would
-      have invalidated the cache.
-    - Some outputs come from a run of another commit, or either run had uncommitted edits.
-    - A file that the system was not seen to use has changed since the commit in `checkout`. The service may be built
-      from that file.
-    """
-    system = job.declared().system
-    if system.service_files is not None or not _calls_a_service(system, candidate):
-        return None
-    earlier_runs = candidate.facts["first_made_by"].keys() - {job.id}
-    this_commit = None if job.about.get("dirty") else job.about.get("commit")
-    if all(this_commit and clean_commit_of(job, each) == this_commit for each in earlier_runs):
-        return None
-    if unused := other_changed_files(job, checkout) - used_files(job, checkout, candidate):
-        problem = f"This run reused a service's earlier answers, and that service may be built from {min(unused)}."
-        return f"{problem} {_NAME_THE_SERVICE}."
-    return None
-
-
 def _calls_a_service(system: System, observed: Node) -> bool:
-    """Return whether the system uses the network for anything but a vendor's model or a host listed in its `replay`.
-
-    `observed` is its observe link's result. An `http` system always counts as calling a service.
-    """
-    if system.http:
-        return True
-    if system.chat and not system.chat.callable:
-        return not is_known_model(parse_address(reveal_url(system.chat.address)), system.replayed_hosts)
+    """Return whether the system called a service, or used the network without calling a model, in `observed`."""
     ways = _unseen(observed)
-    return bool(ways & {SERVICE, BACKEND}) or (CONNECTION in ways and "models" not in observed.facts)
+    return system.calls_a_service(ways) or (CONNECTION in ways and "models" not in observed.facts)
 
 
 def _unseen(observed: Node) -> set[str]:

@@ -3,15 +3,17 @@
 To add a kind of system, write its class in this package and add a field for it to `System`.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, model_validator
 
-from sevenlink.calls.replay import Hosts, listed_hosts, parse_host
+from sevenlink.calls.replay import Hosts, is_known_model, listed_hosts, parse_address, parse_host
 from sevenlink.calls.stage import Stage, Terms, staged
 from sevenlink.core.concealing import secrets_digest
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Model
+from sevenlink.core.secrets import reveal_url
 from sevenlink.core.values import digest
 from sevenlink.systems.base import Kind, SystemContext
 from sevenlink.systems.chat import ChatSystem
@@ -21,6 +23,7 @@ from sevenlink.systems.function import FunctionSystem
 from sevenlink.systems.rag import RagSystem
 from sevenlink.systems.recorded import RecordedSystem
 from sevenlink.systems.service import HttpSystem
+from sevenlink.usercode.footprint import BACKEND, SERVICE
 from sevenlink.usercode.project import Project
 
 
@@ -159,6 +162,15 @@ class System(Model):
         """
         service = digest(context.service_files) if context.service_files else None
         return {name: replace(stage, terms=self.terms(), service=service) for name, stage in stages.items()}
+
+    def calls_a_service(self, unseen: Collection[str]) -> bool:
+        """Return whether the system calls anything but a vendor's model or a host that is listed in its `replay`.
+
+        `unseen` comes from the footprint of its calls. An `http` system always counts as calling a service.
+        """
+        if self.chat and not self.chat.callable:
+            return not is_known_model(parse_address(reveal_url(self.chat.address)), self.replayed_hosts)
+        return bool(self.http) or SERVICE in unseen or BACKEND in unseen
 
     def terms(self) -> Terms | None:
         """Return the settings that say when this system's cached outputs may be reused. A `recorded` system has None.

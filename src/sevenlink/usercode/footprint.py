@@ -31,6 +31,7 @@ class Footprint:
     installed: str = ""  # a digest of the list of installed packages
     project: str = ""  # a digest of the project's files
     manifest: str = ""  # where the store has the digest of each of those files
+    tracked: dict[str, str] = field(default_factory=dict)  # the `Job.tracked` of the run
 
     # What Python was seen to use: "KIND NAME" -> [its state and, outside the project, its absolute path].
     used: dict[str, list[str]] = field(default_factory=dict)
