@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+import uuid
 
 import pytest
 import yaml
@@ -651,8 +652,12 @@ def test_a_workflow_may_start_a_service_of_the_repository_in_another_way(project
 
 @pytest.mark.slow
 def test_a_service_that_passes_on_a_models_reply_can_be_compared(project, repository, serve):
-    http = f'url: "{Model(serve).url}/v1/chat/completions", output_path: choices.0.message.content'
-    http += ', body: {model: m, messages: [{role: user, content: "say {{ input }}"}]}'
+    def answer(request):
+        reply = {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": "chat.completion", "model": "m"}
+        reply["choices"] = [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "ok"}}]
+        return 200, json.dumps(reply).encode(), {"Content-Type": "application/json"}
+
+    http = f'url: "{serve(answer).url}", output_path: choices.0.message.content'
     repository.commit({"suite.yaml": with_system(f"{{http: {{{http}}}}}")})
     project.run()
     repository.commit({"README.md": "new"}, "change")
