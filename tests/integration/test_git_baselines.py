@@ -688,6 +688,17 @@ def test_another_name_for_the_suite_hides_neither_a_loss_nor_an_edit(project, re
 
 
 @pytest.mark.slow
+def test_a_setting_from_a_variable_that_changed_outside_git_is_not_the_old_systems(project, repository, monkeypatch):
+    suite = with_system('{callable: "app:answer", config: {word: "${WORD:-ok}"}}')
+    repository.commit({"app.py": "def answer(number, config):\n    return config['word']\n", "suite.yaml": suite})
+    on_main = project.run()
+    monkeypatch.setenv("WORD", "no")
+    repository.commit({"README.md": "new"}, "change")
+    run = project.run()
+    assert (run.exit_code, run.baseline) == (1, on_main.run_id)
+
+
+@pytest.mark.slow
 def test_an_edited_job_needs_a_stored_run_to_show_what_the_old_system_had(project, repository, monkeypatch):
     monkeypatch.setenv("CI", "true")
     repository.commit({WORKFLOW: "- run: pip install sdk==1\n- run: sevenlink run"})

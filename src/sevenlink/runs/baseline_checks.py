@@ -83,18 +83,24 @@ def check_has_one_model(job: Job, candidate: Node) -> None:
 def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
     """Raise CannotRun if the earlier commit, as just run (`old`), differs from the `stored` run of the same commit.
 
-    It differs if a package has another version, or if it sent other requests and another model answered. Another model
-    answering the same requests is accepted, since the provider has then replaced it for both sides alike.
+    It differs if a package has another version, if a variable gave its `config` or `depends_on` another value, or if
+    it sent other requests and another model answered. Another model answering the same requests is accepted, since the
+    provider has then replaced it for both sides alike.
     """
     observed = next(node for node in stored["nodes"] if node["link"] == "observe")
     then, now = _models(stored["summary"]), _models(old.facts)
     asks_the_same = "asked" in old.facts and old.facts["asked"] == observed["facts"].get("asked")
     if then and now and then != now and not asks_the_same:
         raise CannotRun(f"it was answered by {', '.join(then)}, and now by {', '.join(now)}")
-    before = _packages(observed)
-    for name, version in _packages(old.describe()).items():
-        if before.get(name, version) != version:
-            raise CannotRun(f"it had version {before[name]} of the {name}, and {version} is installed")
+    before, today = _parts(observed), _parts(old.describe())
+    overridden = tuple(f"setting config.{name}" for name in stored.get("checkout", {}).get("overridden", ()))
+    for name, value in today.items():
+        if before.get(name, value) == value or name.startswith(overridden):
+            continue
+        if name.startswith("package "):
+            raise CannotRun(f"it had version {before[name]} of the {name}, and {value} is installed")
+        if name.startswith(("setting config.", "environment variable ")):
+            raise CannotRun(f"its {name} had another value")
 
 
 def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baseline: Mapping[str, Any]) -> Job:
@@ -118,7 +124,6 @@ def _models(holder: Mapping[str, Any]) -> list[str]:
     return list((holder.get("models") or {}).get("system") or ())
 
 
-def _packages(observed: dict[str, Any]) -> dict[str, str]:
+def _parts(observed: dict[str, Any]) -> dict[str, Any]:
     stages = (*observed["config"].values(), *observed["facts"].get("read", {}).values())
-    parts = (part for stage in stages if isinstance(stage, dict) for part in stage.items())
-    return {name: version for name, version in parts if name.startswith("package ")}
+    return {name: value for stage in stages if isinstance(stage, dict) for name, value in stage.items()}
