@@ -633,8 +633,8 @@ def test_outputs_from_before_a_workflow_set_an_unlisted_variable_are_not_reused(
     suite = with_system('{callable: "app:answer", inputs: {files: [app.py], env: [OTHER]}}')
     repository.commit({"app.py": source, "suite.yaml": suite})
     project.run()
-    monkeypatch.setenv("WORD", "no")
-    repository.commit({WORKFLOW: "WORD: no"}, "change")
+    monkeypatch.setenv("WORD", "wrong")
+    repository.commit({WORKFLOW: "WORD: wrong"}, "change")
     assert project.run().exit_code == 1
 
 
@@ -692,7 +692,7 @@ def test_a_setting_from_a_variable_that_changed_outside_git_is_not_the_old_syste
     suite = with_system('{callable: "app:answer", config: {word: "${WORD:-ok}"}}')
     repository.commit({"app.py": "def answer(number, config):\n    return config['word']\n", "suite.yaml": suite})
     on_main = project.run()
-    monkeypatch.setenv("WORD", "no")
+    monkeypatch.setenv("WORD", "wrong")
     repository.commit({"README.md": "new"}, "change")
     run = project.run()
     assert (run.exit_code, run.baseline) == (1, on_main.run_id)

@@ -93,7 +93,7 @@ def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
     if then and now and then != now and not asks_the_same:
         raise CannotRun(f"it was answered by {', '.join(then)}, and now by {', '.join(now)}")
     before, today = _parts(observed), _parts(old.describe())
-    overridden = tuple(f"setting config.{name}" for name in stored.get("checkout", {}).get("overridden", ()))
+    overridden = tuple(f"setting {name}" for name in stored.get("checkout", {}).get("overridden", ()))
     for name, value in today.items():
         if before.get(name, value) == value or name.startswith(overridden):
             continue
