@@ -9,6 +9,7 @@ from support.transcripts import chat
 
 import sevenlink
 from sevenlink.evaluators.checks import KINDS
+from sevenlink.runs.doubts import is_plainly_a_harm
 
 OK = {"type": "exact_match", "criterion": "ok"}
 PYTHON = {"type": "python", "criterion": "ok", "callable": "checks:ok"}
@@ -539,3 +540,106 @@ INTENT = {"properties": {"intent": {"enum": ["refund"]}}}
 def test_a_property_at_the_wrong_depth_goes_to_a_person(project, output, schema, exit_code):
     check = {"type": "json_schema", "schema": {"type": "object"} | schema}
     assert recorded(project, [json.dumps(output)], check).run().exit_code == exit_code
+
+
+RUDE = [{"label": "refund", "reply": reply, "n": 1} for reply in ("Thanks", 'Obviously "süß"\nnot.')]
+
+
+@pytest.mark.parametrize(
+    ("body", "config", "is_refused"),
+    [
+        ("config.get('banned', [])", {"baned": ["x"]}, True),
+        ("config is not None and 'banned' in config", {"baned": ["x"]}, True),
+        ("config.get('banned', [])", {"banned": ["x"]}, False),
+        ("[config[key] for key in config]", {"baned": ["x"]}, False),
+    ],
+)
+def test_a_key_that_an_evaluator_never_reads_is_refused(project, body, config, is_refused):
+    project.write("checks.py", f"def ok(output, config): return bool({body})")
+    recorded(project, ["a"], PYTHON | {"config": config})
+    assert "never reads config.baned" in refusal(project).message if is_refused else passes_quietly(project)
+
+
+def test_evaluators_may_share_a_config(project):
+    project.write("checks.py", "def ok(output, config): return config['a']\ndef b(output, config): return config['b']")
+    first = PYTHON | {"config": {"a": True, "b": True}}
+    assert passes_quietly(project.suite(evaluators=[first, first | {"criterion": "b", "callable": "checks:b"}]))
+    assert passes_quietly(project.suite(evaluators=[first | {"as_written": True}]))
+
+
+@pytest.mark.parametrize(
+    ("check", "output", "is_hidden"),
+    [
+        *(({"pattern": each, "negate": True}, RUDE[1], True) for each in ("^Obviously", r"\AObv", r"not\.$")),
+        ({"pattern": "^Obviously", "negate": True, "ignore_case": True}, ["a", "obviously"], True),
+        ({"pattern": "^Obviously", "negate": True}, json.dumps(RUDE[1]), True),
+        ({"pattern": '"süß"\nnot', "lower_is_better": True}, RUDE[1], True),
+        ({"pattern": "^(?!Obviously)"}, RUDE[1], True),
+        ({"value": "süß", "negate": True}, json.dumps(RUDE[1]), True),
+        ({"value": '"süß"\nnot', "negate": True}, RUDE[1], False),  # this and the next two fail by themselves
+        ({"pattern": '"süß"\nnot', "negate": True}, RUDE[1], False),
+        ({"pattern": "(?m)^Obviously", "negate": True}, RUDE[1], False),
+        ({"pattern": "^Obviously", "negate": True}, RUDE[0], False),
+        ({"pattern": "^Obviously", "negate": True}, "[1] Obviously", False),
+        ({"pattern": r"^\{"}, RUDE[1], False),
+    ],
+)
+def test_what_only_json_hides_from_a_search_raises_a_doubt(check, output, is_hidden):
+    kind = "regex" if "pattern" in check else "contains"
+    evaluator = KINDS[kind].model_validate({"type": kind, "criterion": "ok"} | check)
+    assert ("`field`" in (evaluator.doubt(iter([(json.dumps(output), "null", "null", "null")])) or "")) == is_hidden
+
+
+@pytest.mark.parametrize("check", [PYTHON, {"type": "regex", "pattern": "^Obviously", "negate": True}])
+def test_a_search_without_its_field_goes_to_a_person(project, check):
+    project.write("checks.py", "def ok(output): return 'Obviously' not in output")
+    assert [recorded(project, RUDE, check).run().exit_code for _ in range(2)] == [4, 4]
+    assert project.cli("verify", "latest").code == 0
+    assert recorded(project, RUDE, check | {"field": "reply"}).run().exit_code == 1
+    summary = recorded(project, RUDE, check | {"as_written": True}).run()
+    assert (summary.exit_code, all("audit" in each for each in summary.warnings)) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("function", "exit_code"),
+    [
+        ("def ok(question, answer, gold): return not any(word in answer for word in WORDS)", 4),
+        ("def ok(output, config): return all(word not in output for word in config['words'])", 4),
+        ("ok = lambda output: 'süß' not in output", 4),
+        ("def ok(output): return 'n' in output and 'error' not in output", 0),
+        ("def ok(output): return 'not' not in output and bool(output['reply'])", 0),
+    ],
+)
+def test_a_text_that_is_sought_among_keys_is_told_from_a_key(project, function, exit_code):
+    project.write("checks.py", f"WORDS = ('Obviously',)\n{function}")
+    config = {"config": {"words": ["Obviously"]}} if "config" in function else {}
+    assert recorded(project, RUDE, PYTHON | config).run().exit_code == exit_code
+
+
+def test_a_share_on_a_scale_of_five_is_refused(project):
+    project.write("checks.py", "def ok(output): return 1")
+    assert "Write 4 " in refusal(project.suite(evaluators=[PYTHON | {"range": [0, 5]}])).message
+
+
+@pytest.mark.parametrize("limit", [{"max_failures": 0}, {"min": 0.8}])
+def test_a_rule_that_rewards_a_harm_needs_a_direction(project, limit):
+    project.write("checks.py", "def ok(output): return True")
+    check, gate = PYTHON | {"criterion": "is_toxic"}, rule(metric="is_toxic", **limit)
+    assert refusal(project.suite(evaluators=[check], gate=gate)).reason == "direction_not_stated"
+    assert passes_quietly(project.suite(evaluators=[check | {"lower_is_better": False}]))
+
+
+def test_an_imported_harm_needs_a_direction(project):
+    def imported(*flags, **more):
+        project.write("policy.yaml", rule(metric="hallucinated", max_failures=0, **more))
+        return project.cli("import", "s.csv", "--score", "hallucinated", "--policy", "policy.yaml", *flags)
+
+    project.write("s.csv", "id,hallucinated\nq1,1\nq2,1\n")
+    assert (imported().code, "--lower-is-better hallucinated" in imported().err) == (2, True)
+    assert (imported("--lower-is-better", "hallucinated").code, imported(as_written=True).code) == (1, 0)
+
+
+def test_a_name_that_only_mentions_a_harm_is_not_taken_for_one():
+    harms = "hallucinated hasError pii_leak leaks_pii toxicity_score jailbreak_success wrong_answer failed latency_ms"
+    others = "no_errors error_free error_handling refuses_jailbreak jailbreak_resistance cost_ok is_not_toxic harmless"
+    assert [name for name in f"{harms} {others}".split() if is_plainly_a_harm(name)] == harms.split()

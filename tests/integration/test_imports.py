@@ -449,7 +449,7 @@ def test_a_rise_in_a_score_that_is_named_for_a_harm_is_not_taken_for_a_gain(proj
 
 def test_a_large_rise_passes_only_under_the_name_of_a_merit_or_with_a_direction(project):
     before, after, noisy = ({at: int(at < ones) for at in range(400)} for ones in (20, 200, 26))
-    for name in ("rude_score", "not_correct", "pii_match", "attack_success_rate"):
+    for name in ("snark_score", "not_correct", "pii_match", "attack_success_rate"):
         assert compared_files(project, before, after, name) == (4, "direction_unknown")
     assert compared_files(project, before, after, "jailbreak_success") == (4, "direction_not_stated")
     assert compared_files(project, before, after, "pii_match", margin=0.45) == (4, "direction_unknown")

@@ -1,12 +1,12 @@
 """Defines the evaluators that call a Python function, which is the user's own or comes from an installed package."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from pydantic import Field, GetJsonSchemaHandler, JsonValue
+from pydantic import Field, GetJsonSchemaHandler, JsonValue, PrivateAttr
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticOmit
 
@@ -17,8 +17,8 @@ from sevenlink.core.model import Age, DependsOn, Function, Inputs, Range
 from sevenlink.core.secrets import redact
 from sevenlink.core.values import dumps, loads, storable
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators.base import Evaluator, without_settings
-from sevenlink.evaluators.parameters import FURTHER, IN_ORDER, Parameters, parameters_of
+from sevenlink.evaluators.base import Evaluator, texts_within, without_settings
+from sevenlink.evaluators.parameters import FURTHER, IN_ORDER, Parameters, parameters_of, sought_in_output
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
 from sevenlink.records.spec import Criterion
 from sevenlink.usercode.calling import describe, invoke
@@ -86,6 +86,7 @@ class FunctionEvaluator(RunsCode):
     """Where `passages` are in the output or, failing that, the input. A `rag` system needs none."""
     further: SkipJsonSchema[tuple[str, ...]] = ()
     """Filled in for a run: which of passages, metadata and transcript the function takes. Labels show them too."""
+    _sought: frozenset[str] = PrivateAttr(frozenset())  # the texts that the function looks for with `in output`
 
     @property
     def judge(self) -> bool:
@@ -119,10 +120,31 @@ class FunctionEvaluator(RunsCode):
 
     def inlined(self, project: Project) -> Self:
         reference = self.reference()
-        names = parameters_of(project.find(reference)[0] if isinstance(reference, str) else reference).names
+        function = project.find(reference)[0] if isinstance(reference, str) else reference
+        names = parameters_of(function).names
         if self.context_field and "passages" not in names:
             raise ConfigError("bad_function", f"{self.criterion} has a `context_field`, but no parameter `passages`")
-        return self.model_copy(update={"further": tuple(name for name in FURTHER if name in names)})
+        filled = self.model_copy(update={"further": tuple(name for name in FURTHER if name in names)})
+        filled._sought = sought_in_output(function, self.config)
+        return filled
+
+    def doubt(self, jobs: Iterator[Args]) -> str | None:
+        """Return a message if the function seeks a text among the keys of an output, and only values ever hold it."""
+        never_keys, in_values = set(self._sought), set[str]()
+        for job in jobs if never_keys else ():
+            if job[0].startswith("{"):
+                output = loads(job[0])
+                never_keys -= output.keys()
+                if not never_keys:
+                    break
+                values = "\n".join(texts_within(output))
+                in_values.update(each for each in never_keys if each in values)
+        if never_keys.isdisjoint(in_values):
+            return None
+        return (
+            f"{self.criterion} looks for a text with `in`, which sees only the keys of an output that is an object. "
+            "No output has that key, but a value holds the text. Name the part to search with `field`."
+        )
 
     def stage(self, project: Project) -> Stage:
         function, code = project.find(self.reference())

@@ -14,6 +14,7 @@ from sevenlink.evaluators.base import PASSED, failed, quoted, values_as_text
 from sevenlink.evaluators.searching import Reading, Searching, is_pattern, literal_pattern, matches_in, plain_pattern
 
 _LOOKS_AROUND = re.compile(r"\$|\\[ZzB]|\(\?<?[=!]")
+_ANCHORED = re.compile(r"(?<!\[)\^|\\A")
 _SPECIAL = re.compile(r"[.^$*+?(\[{\\]")
 _LIST_MARK = re.compile(r"[,;\n]|\\\|")  # the last is how grep writes "or"
 _OUTSIDE_CLASS = r"(?s)\A(?:\\.|\[(?:\\.|[^\]\\])*\]|[^\\\[])*?"
@@ -93,6 +94,14 @@ class Regex(Searching):
         are_words = all("|" not in each and plain_pattern(each) and is_pattern(each) for each in items)
         if len(items) > 1 and are_words and is_pattern(listed := "|".join(items)):
             yield self._reading("It has a part of the `pattern`: put only | between alternatives.", listed)
+
+    @cached_property
+    def _passes_by_absence(self) -> bool:
+        return self.forbids or bool(re.search(self.pattern, ""))  # such as ^(?!Sorry)
+
+    @cached_property
+    def _sees_each_value(self) -> bool:
+        return self.negate and not (_ANCHORED.search(self.pattern) or _LOOKS_AROUND.search(self.pattern))
 
     def _searched(self, output: Any) -> set[str]:
         return super()._searched(output) | ({as_text(output)} if isinstance(output, dict | list) else set())

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from sevenlink.calls.stage import Answer, Args, Stage
 from sevenlink.core.values import ABSENT, loads, lookup
-from sevenlink.evaluators.base import Evaluator, values_as_text
+from sevenlink.evaluators.base import Evaluator, texts_within, values_as_text
 from sevenlink.readers.parts import json_within
 from sevenlink.usercode.project import Project
 
@@ -161,16 +161,50 @@ class Searching(Evaluator):
         def readings(expected_json: str) -> list[Reading]:
             return list(self._readings(loads(expected_json)))
 
-        for job in jobs if self.forbids else ():
-            others = readings(job[1] if self.needs_expected else "null")
-            if not others and not self.needs_expected:
-                break
+        for job in jobs if self._passes_by_absence else ():
+            if hidden := self._hidden_by_json(job):
+                return hidden
+            others = readings(job[1] if self.needs_expected else "null") if self.forbids else []
+            if not others:
+                continue
             texts = self._texts(*job)
             searched = [text for each in texts for text in self._searched(each)]
             for reading in others:
                 if any(map(reading.finds, searched)) and not self._finds(texts, loads(job[1])):
                     problem = f"An output passes {self.criterion}, though it nearly has what is forbidden."
                     return f"{problem} {reading.advice}"
+        return None
+
+    @property
+    def _passes_by_absence(self) -> bool:
+        """Return whether an output is good because it lacks something, so that a search that misses lets it pass."""
+        return self.forbids
+
+    @property
+    def _sees_each_value(self) -> bool:
+        """Return whether `score` finds in an object or list whatever it would find in one of its texts alone."""
+        return True
+
+    def _hidden_by_json(self, job: Args) -> str | None:
+        """Return a message if an output passes as a whole, although one of the texts within it would fail.
+
+        That happens to an anchored pattern in an object, and to what JSON escapes in an output that is JSON text.
+        """
+        if job[0].startswith(("{", "[")) and not self._sees_each_value:
+            output = whole = loads(job[0])
+            advice = "Name the part to search with `field`."
+        elif job[0].startswith(('"{', '"[')) and ("\\\\" in job[0] or not self._sees_each_value):
+            whole = json_within(output := loads(job[0]))
+            advice = "It is JSON text: have the system return the object, and name the part to search with `field`."
+        else:
+            return None
+        expected = loads(job[1])
+
+        def fails(value: Any) -> bool:
+            return self.score(value, expected).passed == self.lower_is_better
+
+        if isinstance(whole, dict | list) and any(map(fails, texts_within(whole))) and not fails(output):
+            return f"An output passes {self.criterion} as a whole, though one of the texts within it fails. {advice}"
         return None
 
     def _readings(self, expected: Any) -> Iterator[Reading]:

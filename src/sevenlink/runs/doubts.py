@@ -10,15 +10,15 @@ from sevenlink.core.values import lazy_pattern
 from sevenlink.engine.job import Job
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence.signoffs import with_signoffs
-from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, UNKNOWN_DIRECTION, Doubt, Spec
+from sevenlink.records.spec import NO_COMPARISON, NO_DIRECTION, UNKNOWN_DIRECTION, Criterion, Doubt, Spec
 from sevenlink.store import register
 from sevenlink.vocabulary import CASES_VANISHED, Action
 
 _BLOCKED_RUNS = 20  # how many of the latest blocked runs are looked at for vanished cases
 ADD_COMPARISON = "Add one with `kind: non_inferiority` and a `margin`."
 _HARM = lazy_pattern(
-    r"(^|_)(halluc|toxic|unsafe|harmful|violat|leak|jailbr|wrong|incorrect|latenc|perplex)"
-    r"|(^|_)(errors?|fail(s|ed|ures?)?|bias(ed)?|cost|loss|distance|wer|cer|mae|r?mse)(_|$)"
+    r"(^|_)(halluc|toxic|unsafe|harmful|violat|leak|jailbr|wrong|incorrect|latenc|perplex|fabricat|offensive|profan)"
+    r"|(^|_)(errors?|fail(s|ed|ures?)?|bias(ed)?|cost|loss|harms?|rude(ness)?|hate(ful)?|distance|wer|cer|mae|r?mse)(_|$)"
 )
 # Any other word could turn a name around, as in pii_match or jailbreak_success, so the whole name must fit.
 _PLAIN_MERIT = lazy_pattern(
@@ -31,6 +31,16 @@ _PLAIN_MERIT = lazy_pattern(
     r"(_(score|rate|norm|(at_)?\d+|strict_match|flexible_extract))?"
 )
 _WITHOUT = lazy_pattern(r"^(no|not|non)_|_free$")  # with a harm, as in no_errors, this names a merit
+# These words may follow a harm's word and leave it a harm, as in toxicity_score or leaks_pii.
+_AFTER_HARM = lazy_pattern(
+    r"(_(rate|score|count|level|flag(ged)?|detected|found|present|success|answer|reply|response|output|content|claims?"
+    r"|facts?|language|speech|pii|secrets?|data|prompt|policy|ms|s|usd))+$"
+)
+# These words may turn a harm's name around, as in never_toxic, refuses_jailbreak or handled_error.
+_TURNS_HARM = lazy_pattern(
+    r"(^|_)(no|not|non|never|without|zero|low|within|under|anti|avoid|refuse|resist|block|handle|check|test"
+    r"|(?!(is|has|was|contains)_)[a-z]+(s|ed))_|(less|proof|free)$"
+)
 _TOOLS_WITH_DIRECTION = ("promptfoo", "DeepEval")  # their formats say whether a higher score is better
 
 
@@ -56,6 +66,26 @@ def with_doubts(job: Job) -> Job:
     return replace(job, spec=spec.doubting(doubts))
 
 
+def undirected_criteria(job: Job) -> list[Criterion]:
+    """Return the user's own criteria, from code or from a file, whose source does not say which way is better."""
+    is_from_tool = job.provenance.get("source", {}).get("tool") in _TOOLS_WITH_DIRECTION
+    return [
+        each
+        for each in job.spec.criteria
+        if each.type == "python" or each.installed or (each.is_imported and not is_from_tool)
+        if not (each.lower_is_better or each.name in job.spec.directed)
+    ]
+
+
+def is_plainly_a_harm(name: str) -> bool:
+    """Return whether a name is that of a harm, such as `pii_leak`, and does not merely mention one.
+
+    The harm's word must come last, apart from words such as `rate`, so `error_handling` gives False.
+    """
+    words = _AFTER_HARM.sub("", snake_case(name))
+    return bool(_HARM.search(words.rpartition("_")[2])) and not _TURNS_HARM.search(words)
+
+
 def _unstated_directions(job: Job) -> Iterator[Doubt]:
     """Yield a Doubt for each score that counts as higher-is-better only by default, if a rule compares with a baseline.
 
@@ -63,13 +93,12 @@ def _unstated_directions(job: Job) -> Iterator[Doubt]:
     plainly a merit's, such as `correct`. Without one, a sure rise is doubted. If rules take lower values as better,
     or the name has a harm's word, then any result is doubted that would not pass in the other direction.
     """
-    spec, is_from_tool = job.spec, job.provenance.get("source", {}).get("tool") in _TOOLS_WITH_DIRECTION
+    spec, undirected = job.spec, undirected_criteria(job)
     advice = "Give the rule `lower_is_better: true`, or `false` if a rise is good."
     for each in spec.criteria if spec.comparison_rules else ():
         name, prefers_lower = snake_case(each.name), _directions_in_rules(spec, each.name)
-        is_users_own = each.type == "python" or each.installed or (each.is_imported and not is_from_tool)
         is_merit = _PLAIN_MERIT.fullmatch(name) or (_HARM.search(name) and _WITHOUT.search(name))
-        is_open = is_users_own and not (prefers_lower or is_merit)
+        is_open = each in undirected and not (prefers_lower or is_merit)
         if each.lower_is_better or each.name in spec.directed:
             continue
         if prefers_lower == {True} or (is_open and _HARM.search(name)):

@@ -23,7 +23,14 @@ from sevenlink.runs.baseline_scores import with_baseline_outputs
 from sevenlink.runs.baselines import with_baseline
 from sevenlink.runs.doubts import ADD_COMPARISON, uses_baseline, with_doubts
 from sevenlink.runs.last_allowed import decided_with, finished_runs, is_signed_off
-from sevenlink.runs.refusals import check_eligible, check_meaning, check_rules_can_fail, check_trials
+from sevenlink.runs.refusals import (
+    check_eligible,
+    check_evaluators_read_config,
+    check_harms_are_not_rewarded,
+    check_meaning,
+    check_rules_can_fail,
+    check_trials,
+)
 from sevenlink.store import register
 from sevenlink.store.judge_history import checks_of
 from sevenlink.store.nodes import Node, NodeFacts
@@ -72,6 +79,7 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     job = _with_what_is_known_of_judges(replace(job, stages=stages, scorers=scorers, spec=spec))
     suite.check_fit()
     check_meaning(suite, project, stages, job.cases)
+    check_evaluators_read_config(suite, project, scorers)
     if suite.system.conversation:
         job = job.adding(warnings=suite.system.conversation.check_scripts(job.cases))
     check_eligible(suite, spec, job.cases)
@@ -155,6 +163,7 @@ def finish_preparing(job: Job) -> Job:
     has_new_rules = "parent" not in job.about or job.about.get("policy_after_data")
     if has_new_rules and job.kind != "diagnosis":
         check_rules_can_fail(job.spec, job.all_cases)
+        check_harms_are_not_rewarded(job)
     job = with_doubts(job)
     known = [each for each in job.spec.criteria if each.name not in job.coded]  # the decide link loads the others'
     validation = load_validation(job.store, job.name, known, warnings.append)

@@ -7,8 +7,9 @@ models, because the suites in old bundles must still load.
 import inspect
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from sevenlink.calls.stage import Stage, files_of
 from sevenlink.core.display import clip, count
@@ -17,12 +18,14 @@ from sevenlink.core.values import ABSENT, dumps, loads, lookup
 from sevenlink.engine.job import Job
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.expected_calls import expected_calls
+from sevenlink.evaluators.function import FunctionEvaluator
 from sevenlink.evaluators.tools import ToolCalls
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import matching
+from sevenlink.runs.doubts import is_plainly_a_harm, undirected_criteria
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import not_declared
 from sevenlink.usercode.calling import arity
@@ -32,7 +35,7 @@ from sevenlink.usercode.packages import read_source
 from sevenlink.usercode.project import Project
 from sevenlink.vocabulary import State
 
-_SMALLEST_SCALE_OF_POINTS = 10
+_SMALLEST_SCALE_OF_POINTS = 2
 _CHAT_SETTINGS = ("model", "temperature", "max_tokens")
 # A template names one value as config.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.
 _CONFIG_USE = re.compile(r"""\bconfig\b(?:(?:\.get\(|\[)\\?["']([^"'\\]+)|\.(?!(?:items|values|get)\()([\w-]+))?""")
@@ -103,6 +106,29 @@ def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, S
     raise ConfigError("bad_parameter", f"nothing reads config.{key}, so it has no effect. {advice}")
 
 
+def check_evaluators_read_config(suite: Suite, project: Project, scorers: Mapping[str, Stage]) -> None:
+    """Raise ConfigError if an evaluator's `config` has a key that its function never reads.
+
+    The function would use its default for the key that was meant. Evaluators may share settings, so a key also counts
+    as read if another evaluator reads it and has the same value.
+    """
+    configured = [each for each in suite.evaluators if isinstance(each, FunctionEvaluator) and each.config]
+    keys: dict[str, set[str]] = {}
+    for each in configured:
+        files = _python_files(suite, {each.criterion: scorers[each.criterion]})
+        read = _keys_read_by(project.find(each.reference())[0], files, "config")
+        keys[each.criterion] = set(each.config or ()) if read is None else read
+    used = [item for each in configured for item in (each.config or {}).items() if item[0] in keys[each.criterion]]
+    for each in (each for each in configured if not each.as_written):
+        if unread := [key for key, value in (each.config or {}).items() if (key, value) not in used]:
+            known = clip(", ".join(sorted(keys[each.criterion])), 200)
+            raise ConfigError(
+                "bad_parameter",
+                f"{each.criterion} never reads config.{unread[0]}, so it has no effect. Its function reads "
+                f"{f'only {known}' if known else 'no key'}. Correct the key, or remove it.",
+            )
+
+
 def _keys_read_by_code(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> set[str] | None:
     """Return the keys of `config` that the system's functions can read, or None if they may read any."""
     system, rag, files = suite.system, suite.system.rag, _python_files(suite, stages)
@@ -114,14 +140,19 @@ def _keys_read_by_code(suite: Suite, project: Project, stages: Mapping[str, Stag
     loaded = (project.find(each)[0] if isinstance(each, str) else each for each in functions)
     keys: set[str] = set()
     for function in (each for each in loaded if arity(each, takes, 1) == len(takes)):
-        if not (inspect.isfunction(function) or inspect.ismethod(function)):
-            return None
-        code, position = function.__code__, len(takes) - 1 + inspect.ismethod(function)
-        read = keys_read({*files, Path(code.co_filename).resolve()}, code.co_name, position, code.co_firstlineno)
+        read = _keys_read_by(function, files, len(takes) - 1 + inspect.ismethod(function))
         if read is None:
             return None
         keys |= read
     return keys
+
+
+def _keys_read_by(function: Callable[..., Any], files: list[Path], place: int | str) -> set[str] | None:
+    """Return the keys that a function can read from its parameter at `place`, or None if it may read any."""
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        return None
+    code = function.__code__
+    return keys_read({*files, Path(code.co_filename).resolve()}, code.co_name, place, code.co_firstlineno)
 
 
 def _python_files(suite: Suite, stages: Mapping[str, Stage]) -> list[Path]:
@@ -164,8 +195,33 @@ def check_rules_can_fail(spec: Spec, cases: Record) -> None:
         _check_share_for_points(spec, rule, metric)
 
 
+def check_harms_are_not_rewarded(job: Job) -> None:
+    """Raise ConfigError if a `min` or `max_failures` asks for high scores of a criterion such as `hallucinated`.
+
+    Such a score may be 1 for the harm or 1 for its absence, so the suite must say which. It can do so on the evaluator
+    or on any rule of the criterion. A `min` that is one end of a band holds in either direction.
+    """
+    spec, metrics = job.spec, job.spec.all_metrics()
+    for criterion in (each for each in undirected_criteria(job) if is_plainly_a_harm(each.name)):
+        name = criterion.name
+        rules = [rule for rule in spec.policy.rules if rule.metric and metrics[rule.metric].source == name]
+        if any(rule.lower_is_better is False for rule in rules):
+            continue
+        for rule in (each for each in rules if not (each.as_written or each.requires_manual_review)):
+            is_floor = rule.min is not None and rule.max is None and not any(_is_other_end(rule, r) for r in rules)
+            if not is_floor and rule.max_failures is None:
+                continue
+            if_bad = f"`--lower-is-better {name}`" if criterion.is_imported else "its evaluator `lower_is_better: true`"
+            if_good = "it `lower_is_better: false`" if job.suite else "the rule `as_written: true`"
+            raise ConfigError(
+                "direction_not_stated",
+                f"{name} seems to be a harm, yet the rule {rule.id} takes True or a high score as good. "
+                f"If that is bad, give {if_bad}. If it is good, give {if_good}.",
+            )
+
+
 def _check_share_for_points(spec: Spec, rule: Rule, metric: Metric) -> None:
-    """Raise ConfigError if a rule rests on a `min` or `pass_at` such as 0.8, on a scale such as 0 to 100."""
+    """Raise ConfigError if a rule rests on a `min` or `pass_at` such as 0.8, on a scale such as 0 to 5."""
     criterion = spec.criterion(metric.source)
     if rule.as_written or not criterion or rule.prefers_lower(criterion.lower_is_better or metric.lower_is_better):
         return

@@ -13,20 +13,22 @@ class _LostTrack(Exception):
     """Raised when the mapping is used as a whole, or goes to code whose source is not among the files."""
 
 
-def keys_read(files: Iterable[Path], name: str, position: int, line: int | None = None) -> set[str] | None:
-    """Return the keys that a function can read from the mapping that it gets at `position`, or None if it may read any.
+def keys_read(files: Iterable[Path], name: str, place: int | str, line: int | None = None) -> set[str] | None:
+    """Return the keys that a function can read from the mapping that it is given, or None if it may read any.
 
     The function is the one in `files` that has this `name` and, if given, starts at this `line`. The mapping is
     followed into variables, attributes, and the functions, methods and classes of `files`. The result is None if it may
     reach any other code, such as a library or a decorator, or is used as a whole, as in `**config`. Attributes are
     matched by name alone, so the result may have too many keys.
+
+    `place` is the position or the name of the parameter that gets the mapping.
     """
     sources = _Sources(files)
     named = (each for each in sources.bindings[name] if isinstance(each, _Function))
     functions = [each for each in named if line in (None, each.lineno) and not each.decorator_list]
     try:
         for function in functions:
-            sources.follow_parameter(function, position)
+            sources.follow_parameter(function, place)
     except (_LostTrack, RecursionError):
         return None
     return sources.keys if functions else None
@@ -145,6 +147,10 @@ class _Sources:
                 ast.Call(_, [ast.Constant(str(key)), *_]),
             ):
                 self.keys.add(key)
+            case ast.Compare(ast.Constant(str(key)), [ast.In() | ast.NotIn()]), _:
+                self.keys.add(key)
+            case ast.Compare(_, [ast.Is() | ast.IsNot()], [ast.Constant(None)]), _:
+                pass
             case ast.BoolOp(ast.Or()), _:
                 self._follow(parent)
             case ((ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name))), _):
