@@ -9,7 +9,7 @@ from prefect import get_run_logger
 
 from sevenlink.core import content
 from sevenlink.core.display import clip
-from sevenlink.core.secrets import redact
+from sevenlink.core.secrets import redact_error
 from sevenlink.core.values import storable
 from sevenlink.usercode.places import is_own_code
 
@@ -31,7 +31,7 @@ class _Forwarder(logging.Handler):
             return
         self._sent += 1
         with suppress(Exception):  # a log line must not fail a case
-            line = clip(storable(redact(f"{record.name}: {self.format(record)}")), _LONGEST_LINE)
+            line = clip(storable(redact_error(f"{record.name}: {self.format(record)}")), _LONGEST_LINE)
             if self._sent > _MOST_LINES:
                 line = f"The app has logged {_MOST_LINES:,} lines. Its later ones are not sent to Prefect."
             self._context.copy().run(self._logger.log, record.levelno, "%s", line)
@@ -41,7 +41,7 @@ def _mask(record: logging.LogRecord) -> bool:
     """Mask the secrets in a log record from the user's own code, in place. As a log filter, it always returns True."""
     if is_own_code(record.pathname):
         with suppress(Exception):  # the handler reports a line that cannot be formatted
-            record.msg, record.args = redact(logging.Formatter().format(record)), None
+            record.msg, record.args = redact_error(logging.Formatter().format(record)), None
             record.exc_info = record.exc_text = record.stack_info = None
     return True
 

@@ -24,7 +24,7 @@ from sevenlink.records.spec import BaselineReview, Spec
 from sevenlink.runs import baseline_checks as checks
 from sevenlink.runs import baselines, job_checks, service_checks
 from sevenlink.runs.attempt import execute
-from sevenlink.runs.baseline_scores import needs_scoring_again, with_new_scores, with_todays_cases
+from sevenlink.runs.baseline_scores import has_masks, needs_scoring_again, with_new_scores, with_todays_cases
 from sevenlink.runs.changed_files import used_files
 from sevenlink.runs.git_baseline import how_to_store_a_run, run_of_commit
 from sevenlink.runs.old_checkout import CannotRun
@@ -65,6 +65,7 @@ class BaselineSide:
     def __exit__(self, *_: object) -> None:
         if self._old:
             self._old.close()
+        self._work.close()
 
     def compared(self, steps: Steps) -> Steps:
         """Return a copy of `steps` whose job has the baseline's scores, running or rescoring the baseline if need be.
@@ -88,7 +89,7 @@ class BaselineSide:
             )
         if job.stored_baseline and needs_scoring_again(job):
             again = self._score(job, with_todays_cases(job.stored_baseline.records, job.all_cases))
-            job = with_new_scores(job, again)
+            job = with_new_scores(job, again).with_baseline_spec(is_masked=has_masks(job.stored_baseline.records))
         if self._old and self._old_suite and not self._state.is_dry:
             own: dict[str, Node] = self._own_run.runner.nodes if self._own_run else {}
             job = self._edits.with_earlier_suite(job, candidate, own, self._old, self._old_suite)
@@ -191,6 +192,8 @@ class BaselineSide:
             checks.check_is_as_stored(stored, observed)
         else:
             job_checks.check_job_is_unchanged(checkout)
+        if self._live.removed_run and not self._state.is_dry:
+            job_checks.check_fingerprint(self._live.removed_run, observed)
 
     def _system(self, job: Job) -> System:
         if self._cannot_run:
@@ -214,7 +217,9 @@ class BaselineSide:
         if (cases.sha256, replicates) not in self._observed:
             again = self._has_new_replies
             if self._old:
-                observation = self._old.observe(cases, replicates, self._work.budget_left(job), again=again)
+                observation = self._old.observe(
+                    cases, replicates, self._work.budget_left(job), again=again, aside=job.aside
+                )
                 self._work.spend(observation)
             else:
                 asked = replace(job, options=replace(job.options, observes_again=again))

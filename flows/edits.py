@@ -150,11 +150,13 @@ class SuiteEdits:
             edited = in_suite(job, suite.settings, suite.cases, old.checkout, own) if old.file else []
             unmet: tuple[str, ...] = ()
             if edited and in_system(job, candidate, own.get("observe"), old.checkout):
+                exam = self._work.for_earlier(job, suite.cases)
                 try:
-                    unmet = self._examine(job, candidate, old, suite.cases)
+                    unmet = self._examine(exam, candidate, old, suite.cases)
                 except CannotRun as error:
                     unmet = (_NOT_DECIDED.format(error.why),)
-                    self.warnings.append(f"The suite of the merge base could not be decided. {error.detail}")
+                    detail = "" if exam.aside else error.detail  # it could quote a case that was removed
+                    self.warnings.append(f"The suite of the merge base could not be decided. {detail}".strip())
             self._review = {"edited": tuple(edited), "unmet": unmet} if unmet else {}
         return job.with_spec(baseline_review=job.spec.baseline_review.model_copy(update=self._review))
 
@@ -170,7 +172,8 @@ class SuiteEdits:
         candidate: Node | None = observed if cases.sha256 == job.cases.sha256 else None
         while True:
             candidate = candidate or self._work.candidate_on(job, cases)
-            outcome = old.examine(candidate.records, self._baseline_on(job, cases), self._work.budget_left(job))
+            theirs = self._baseline_on(job, cases)
+            outcome = old.examine(candidate.records, theirs, self._work.budget_left(job), job.aside)
             self._work.spend(outcome.cost)
             self._work.stop_with(outcome.cost.halt)
             if outcome.cost.halt:
@@ -195,7 +198,7 @@ class SuiteEdits:
         if not job.declared().system.recorded:
             job = job.adding(warnings=[f"The run also tried {count(len(gone), 'removed or changed case')}."])
         try:
-            unmet = self._unmet_with(job, cases, gone)
+            unmet = self._unmet_with(self._work.for_earlier(job, cases), cases, gone)
         except CannotRun as error:
             unmet = f"{error.why}."
         if unmet is None:

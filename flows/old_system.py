@@ -180,11 +180,11 @@ class OldSystem:
         finally:
             self.checkout.processes.end(process)
         if process.returncode:
-            last_lines = secrets.redact(log.read_text(errors="replace")).strip().splitlines()[-3:]
+            last_lines = secrets.redact_error(log.read_text(errors="replace")).strip().splitlines()[-3:]
             raise CannotRun(f"`system.build` ended with status {process.returncode}", clip(" ".join(last_lines), 400))
 
-    def observe(self, cases: Record, replicates: int, budget: Budget, *, again: bool) -> Observation:
-        observed: Observation = self._ask("observe", cases, replicates, budget, self._state.is_dry, again)
+    def observe(self, cases: Record, replicates: int, budget: Budget, *, again: bool, aside: str | None) -> Observation:
+        observed: Observation = self._ask("observe", cases, replicates, budget, self._state.is_dry, again, aside)
         return observed
 
     def observe_as(
@@ -198,13 +198,14 @@ class OldSystem:
         observed: Observation = self._ask("observe_as", system, salt, cases, among, replicates, budget)
         return observed
 
-    def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
+    def examine(self, candidate: Records, baseline: Records | None, budget: Budget, aside: str | None) -> Examined:
         """Score both sides' outputs with the earlier suite's evaluators, and return that suite's verdict on them.
 
         The result lists the rules that the `candidate`, today's system, does not meet, and says whether another round
         of calls is needed and what the scoring cost. `baseline` is None if there are no outputs to compare with.
+        `aside` is as in a Job.
         """
-        result: Examined = self._ask("examine", candidate, baseline, budget)
+        result: Examined = self._ask("examine", candidate, baseline, budget, aside)
         return result
 
     def _send(self, value: object) -> None:

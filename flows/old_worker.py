@@ -110,8 +110,10 @@ class Worker:
             self._setup.copy.check(suite.root, used)
         return replace(self._job_of(suite), stages=stages)
 
-    def observe(self, cases: Record, replicates: int, budget: Budget, is_dry: bool, again: bool) -> Observation:
-        job = replace(self._system_job, options=replace(self._setup.options, observes_again=again))
+    def observe(
+        self, cases: Record, replicates: int, budget: Budget, is_dry: bool, again: bool, aside: str | None
+    ) -> Observation:
+        job = replace(self._system_job, options=replace(self._setup.options, observes_again=again), aside=aside)
         if job.declared().system.recorded:
             cases, lacking = with_recorded_outputs(cases, self._cases) if self._cases else (cases, len(cases))
             if lacking:
@@ -150,14 +152,14 @@ class Worker:
             job = prepare(suite, self._store, replace(self._setup.options, baseline=None, stop_early=False))
         return replace(job, id=self._setup.run_id)
 
-    def examine(self, candidate: Records, baseline: Records | None, budget: Budget) -> Examined:
+    def examine(self, candidate: Records, baseline: Records | None, budget: Budget, aside: str | None) -> Examined:
         """Score the candidate's outputs with the earlier suite's evaluators, and decide that suite's rules on them.
 
         The `baseline` outputs, if given, are scored too for the comparison rules. The result lists the rules that block
         and suggest that the candidate is worse. It also says whether another round of calls is needed and what the
         scoring cost.
         """
-        job = self._exam
+        job = replace(self._exam, aside=aside)
         made = len(candidate["observe"]) // len(job.cases)
         job = replace(job, suite=job.declared().model_copy(update={"budget": budget, "replicates": made}))
         if job.spec.rounds:

@@ -1,6 +1,7 @@
 """Make the calls that a run needs besides those of its own links, such as its baseline's, within the run's budget."""
 
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 
 from sevenlink.engine.caller import Executor, NoCalls
 from sevenlink.engine.job import Given, Job
@@ -9,7 +10,7 @@ from sevenlink.engine.state import Halt, RunState
 from sevenlink.flows.old_system import Observation
 from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
-from sevenlink.runs.baseline_scores import with_recorded_outputs
+from sevenlink.runs.baseline_scores import has_former_cases, with_recorded_outputs
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Budget
@@ -52,6 +53,22 @@ class SideWork:
 
     def __init__(self, state: RunState) -> None:
         self._state = state
+        self._aside: TemporaryDirectory[str] | None = None
+
+    def close(self) -> None:
+        if self._aside:
+            self._aside.cleanup()
+
+    def for_earlier(self, job: Job, cases: Record | None) -> Job:
+        """Return the job with which to work on an earlier dataset's `cases`.
+
+        A case may have left the dataset so that it could be erased. So if any did, the work is cached only in a
+        temporary folder, until `close`.
+        """
+        if cases is None or not has_former_cases(cases, job.all_cases):
+            return job
+        self._aside = self._aside or TemporaryDirectory(prefix="sevenlink-aside-")
+        return replace(job, aside=self._aside.name)
 
     def steps(self, job: Job, executor: Executor) -> Steps:
         runner = Runner(job, is_dry=self._state.is_dry)

@@ -13,7 +13,7 @@ from sevenlink.calls.model_calls import ModelCalls, calls_in, models_of
 from sevenlink.calls.stage import NOT_RUN, Args, Details, Row, Stage
 from sevenlink.calls.tap import STARTED_PROCESS
 from sevenlink.core.display import count
-from sevenlink.core.values import digest, total_if_known
+from sevenlink.core.values import total_if_known
 from sevenlink.engine import accounting, spending
 from sevenlink.engine.batch import Batch
 from sevenlink.engine.caller import Caller
@@ -130,7 +130,7 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
     errors = tally.errors
     footprints = {batch.name: footprint for batch in batches if (footprint := batch.final_footprint())}
     facts: NodeFacts = {
-        "fingerprint": digest({batch.name: system_fingerprint(batch.stage, batch.opened) for batch in batches}),
+        "fingerprint": system_fingerprint({batch.name: {**batch.stage.parts, **batch.opened} for batch in batches}),
         "read": {batch.name: batch.opened for batch in batches},
         "oldest": min((batch.oldest / 1000 for batch in batches if batch.oldest), default=started),
         "first_made_by": {run_id: number for run_id, number in tally.made_by.items() if run_id},

@@ -172,8 +172,9 @@ UUID = "7c9e6679-7425-40de-944b-e07fc1f90ae7"
 @pytest.mark.parametrize(
     ("config", "value", "is_stored"),
     [
-        ({"thing": "${THING}"}, "marzipan", False),
-        ({"things": ["a ${THING}"]}, "blue-falcon", False),
+        ({"pwd": "${THING}"}, "marzipan", False),
+        ({"secrets": {"crm": ["a ${THING}"]}}, "blue-falcon", False),
+        ({"one": "${THING}", "other": "${secret:THING}"}, "marzipan", False),
         ({"thing": UUID}, UUID, False),
         ({"password": 90817}, "90817", False),
         ({"thing": "${THING:-other}"}, "marzipan", True),
@@ -190,6 +191,29 @@ def test_a_word_from_a_variable_or_a_uuid_is_stored_only_as_a_setting(project, m
     ran = project.cli("run", "suite.yaml", "--direct", "--json")
     assert ran.data["calls"]["system"]["made"] == 3
     assert bool(re.search(_whole(value), project.stored_text() + ran.out + ran.err)) == is_stored
+
+
+def test_a_suspected_word_stays_in_outputs_only_and_counts_alike_on_every_machine(
+    project, monkeypatch, tmp_path_factory
+):
+    project.write("app.py", ECHO)
+    system = {"callable": "app:answer", "config": {"signoff": "So ${THING}"}, "inputs": {"env": ["THING"]}}
+    project.suite(cases(3), system=system)
+
+    def on_a_new_machine(value):
+        home = tmp_path_factory.mktemp("cache")
+        monkeypatch.setattr(guessing, "cache_folder", lambda: home)
+        monkeypatch.setenv("THING", value)
+        return project.run()
+
+    run = on_a_new_machine("Cheers")
+    rows = run.table("observe").to_pylist()
+    assert ["Cheers" in str(row) for row in rows] == [True, False, True]
+    assert not [
+        file for file in project.store.rglob("s*.json") if "Cheers" in file.read_text() and file.stem != "summary"
+    ]
+    assert on_a_new_machine("Cheers").calls["system"].made == 1  # the one that raised
+    assert on_a_new_machine("Regards").system_fingerprint != run.system_fingerprint
 
 
 def test_a_word_is_masked_only_whole_and_after_scoring(project):
@@ -231,7 +255,7 @@ def test_no_digest_confirms_a_guess_at_a_pin_without_the_key(project, monkeypatc
     monkeypatch.setattr(files, "_digests", NeverKept())
     project.write("app.py", "def answer(x, config):\n    return x\n")
     project.write(".env", "SAFE_PIN=5930\n")
-    config = {"pin": 6047, "thing": "${THING}"}
+    config = {"pin": 6047, "thing": "${secret:THING}"}
     project.suite(cases(2), system={"callable": "app:answer", "config": config, "depends_on": {"env": ["THING"]}})
 
     def on_a_new_machine():

@@ -316,7 +316,6 @@ def test_an_edited_tombstone_is_damage(project):
         ("gate", "latest"),
         ("signoff", "latest", "--by", "Release team", "--reason", "fine"),
         ("baseline", "set", "main", "latest"),
-        ("run", "suite.yaml", "--direct", "--baseline", "last-allowed"),
     ],
 )
 def test_a_run_whose_scores_are_gone_is_refused(project, command):

@@ -1,10 +1,12 @@
 """What counts as a credential, which may change without a new call."""
 
+import re
+
 import pytest
 
 from sevenlink.core import secrets
 from sevenlink.core.concealing import conceal
-from sevenlink.core.credentials import is_credential
+from sevenlink.core.credentials import is_credential, masked_keys
 from sevenlink.core.secrets import without_credentials
 
 CREDENTIALS = (
@@ -110,3 +112,20 @@ def test_a_typed_secret_is_hidden_and_masked_in_errors(monkeypatch, name):
 
 def test_an_ordinary_setting_is_stored_as_it_is():
     assert conceal(ORDINARY, "config") == ORDINARY
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "401 for Basic <Ym90OnB3>",
+        "{'Authorization': 'bearer <abc.def-12>'}",
+        "bad key <sk-dummy-Kk19Jj28Hh37Gg46Ff55>.",
+        "token=<Zx81Qw77Lk20Mn45Pp>&page=2",
+        "<9f8e7d6c5b4a3c2d9f8e7d6c5b4a3c2d> <wJalrXUtnFEMI/K7MDENG/bPxRfiCYz8Qw3LmN5vBx> <AKIAIOSFODNN7EXAMPLE>",
+        "Basic authentication failed. Bearer token-type is missing. Basic Authentication.",
+        "HTTPSConnectionPool: getUserByIdOrName at 0x7f3a2b1c4d50, 20270104T141159Z, 12345678901234567890",
+        "No /home/runner/work/project/data/prompts/v2/system.txt for claude-3-5-sonnet-20240620 or Qwen3-235B-A22B-FP8",
+    ],
+)
+def test_an_error_loses_what_has_the_shape_of_a_key_and_nothing_else(text):
+    assert masked_keys(re.sub("[<>]", "", text), "*") == re.sub("<.*?>", "*", text)

@@ -228,11 +228,12 @@ class Adviser:
         return focus, text
 
     def _advice_from_baseline(self, rule: Rule, metric: Metric, decision: Fields) -> tuple[str, str] | None:
-        """Return the focus and text of the next step in three situations that involve the baseline, and else None.
+        """Return the focus and text of the next step in four situations that involve the baseline, and else None.
 
         - The rule fails against the anchor, the first run in the chain of baselines. Small losses have added up.
         - The rule fails, although the system's code and settings are the same as the baseline's.
         - A comparison is undecided, because some edited cases do not pass and have no baseline score.
+        - A comparison is undecided, and the baseline's masked outputs could not be scored again.
         """
         baseline, name = self.scores.spec.baseline, name_of(decision)
         if baseline is None:
@@ -253,6 +254,11 @@ class Adviser:
             return "change", (
                 f"Look at your change: {count(edited, 'edited case')} did not pass, and the baseline has no score to "
                 f"set beside that, so {name} is undecided. A `git:` baseline runs the old system on such cases."
+            )
+        if rule.kind and baseline.is_masked and decision["missing"] and decision["state"] != State.FAIL:
+            return "baseline", (
+                f"Run the baseline's system again, as `git:` does for a change: {name} is undecided, and the "
+                f"baseline's outputs cannot be scored again where a secret was masked. Or start anew: {_SIGN_OFF}"
             )
         return None
 

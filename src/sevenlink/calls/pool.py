@@ -16,7 +16,7 @@ from sevenlink.calls.tap import CaseCalls, Tap, current
 from sevenlink.calls.watchdog import Overrun, Watchdog
 from sevenlink.core.display import clip
 from sevenlink.core.limits import MB
-from sevenlink.core.secrets import redact
+from sevenlink.core.secrets import redact_error
 from sevenlink.core.values import storable
 
 PROBE = 32  # after this many errors and no answer at all, the stage is taken to be down
@@ -272,7 +272,7 @@ class Pool:
         return timed_out(self._stage.timeout_s or 0, advice)
 
     def _failure(self, error: CallError, attempts: int) -> Row:
-        message = storable(clip(redact(str(error)), 1000))
+        message = storable(clip(redact_error(str(error)), 1000))
         answer = (None, None, None, error.kind, *error.tokens, error.cost, error.details)
         return Row(*answer, message, attempts, None, time.time_ns() // 10**6, self._run_id)
 

@@ -199,7 +199,7 @@ def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
             whole = REFERENCE.sub(lambda found: os.environ.get(found[1]) or found[0], text)
             if value == stored:
                 is_named = name in URL_KEYS or credentials.is_secret_parameter(name, whole) or is_read_late(name)
-                is_hidden = is_named or secrets.refers_to_secret(text)
+                is_hidden = is_named or (secrets.refers_to_secret(text) and not secrets.is_suspected(text))
             else:
                 is_hidden = stored != _as_precaution(text)
             yield unguessable(whole, str(stored)) if is_hidden else whole

@@ -32,6 +32,32 @@ CREDENTIAL_VALUE = lazy_pattern(
 )
 SCHEME = re.compile(r"(?i)^(bearer|basic|token|api-?key|key) +")
 
+_AFTER_A_SCHEME = lazy_pattern(r"\b((?i:bearer|basic) +)(?![A-Z]?[a-z-]+\b(?![+/=~]|\.\w))[\w.~+/=-]{8,}")
+_BASE64 = lazy_pattern(r"[A-Za-z\d+/]{32,}=*")
+_TOKEN = lazy_pattern(r"[\w-]{16,}(?:\.[\w-]{8,}\.[\w-]*)?")
+_RUN = lazy_pattern(r"[A-Za-z\d]{16,}")
+_WORD_OR_NUMBER = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+
+
+def masked_keys(text: str, mask: str) -> str:
+    """Return a text with `mask` in place of all that has the shape of a key.
+
+    That is anything but a word after "Basic" or "Bearer", a well-known kind of key, and a token in which 16 or more
+    letters and digits in a row do not form words and numbers.
+    """
+
+    def is_random(run: str) -> bool:
+        parts = _WORD_OR_NUMBER.findall(run)
+        numbers = sum(map(str.isdecimal, parts))
+        return sum(map(len, parts)) < len(parts) * (4 if numbers > 2 else 3 if numbers else 2.5)
+
+    def is_key(token: str) -> bool:
+        return bool(CREDENTIAL_VALUE.fullmatch(token)) or any(map(is_random, _RUN.findall(token)))
+
+    text = _AFTER_A_SCHEME.sub(lambda found: found[1] + mask, text)
+    text = _BASE64.sub(lambda found: mask if is_random(found[0]) and not found[0].islower() else found[0], text)
+    return _TOKEN.sub(lambda found: mask if is_key(found[0]) else found[0], text)
+
 
 def is_credential(name: str, value: str) -> bool:
     """Return whether a setting, header or environment variable is a credential, which only proves who is calling.

@@ -8,12 +8,19 @@ import json
 import os
 import re
 from base64 import b64encode
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from sevenlink.core.credentials import SCHEME, is_credential, is_credential_parameter, is_secret_parameter
+from sevenlink.core.credentials import (
+    SCHEME,
+    is_credential,
+    is_credential_parameter,
+    is_secret_name,
+    is_secret_parameter,
+    masked_keys,
+)
 from sevenlink.core.guessing import unguessable
 from sevenlink.core.plain_values import (
     is_hard_to_guess,
@@ -26,8 +33,9 @@ from sevenlink.core.values import as_text, dumps, lazy_pattern, storable
 from sevenlink.errors import ConfigError
 
 MASK = "[redacted]"
-REFERENCE = re.compile(r"\$\{(?:secret:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
-MARKED = re.compile(r"(?<!\$)\$\{secret:([A-Za-z_]\w*)(?::-([^}]*))?\}")
+REFERENCE = re.compile(r"\$\{(?:secret:(?:maybe:)?)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
+MARKED = re.compile(r"(?<!\$)\$\{secret:(?:maybe:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
+SUSPECTED = "${secret:maybe:"  # the start of a reference to a value that nothing shows to be a secret (see `expand`)
 SECRET_NAME = re.compile(
     r"(?i)(api|access|subscription|private)[_-]?key$|secret|password|^(proxy-)?authorization$|^cookie$"
     r"|(^|auth|access|api|bearer|session|hf)[_-]?token$"
@@ -42,6 +50,7 @@ _WORD_START = r"(?:(?<![A-Za-z])|(?<=\\[nrt])|(?<=%\w\w)|(?<=\\x\w\w)|(?<=\\u\w{
 _known: list[str] = []
 _in_outputs: list[str] = []
 _spared: set[str] = set()  # the short or word-like secrets that the cases hold too, which stay in outputs
+_suspected: set[str] = set()  # the values that are masked only in errors and messages, and count plainly in digests
 _is_in_cases: Callable[[str], bool] | None = None
 
 URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
@@ -103,16 +112,17 @@ def remember_header(name: str, value: str) -> None:
         remember(value.rpartition(" ")[2], is_certain=True)
 
 
-def known() -> tuple[list[str], list[str], list[str]]:
-    """Return the secrets that this process masks, those that it also masks in outputs, and those that it spares there.
+def known() -> tuple[list[str], ...]:
+    """Return the secrets that this process masks, those that it masks or spares in outputs, and the suspected values.
 
     Another process of the run passes the result to `learn`, so that it masks them too.
     """
-    return list(_known), list(_in_outputs), list(_spared)
+    return list(_known), list(_in_outputs), list(_spared), list(_suspected)
 
 
-def learn(secrets: tuple[list[str], list[str], list[str]]) -> None:
-    everywhere, in_outputs, spared = secrets
+def learn(secrets: tuple[list[str], ...]) -> None:
+    everywhere, in_outputs, spared, suspected = secrets
+    _suspected.update(suspected)
     _known[:] = sorted({*_known, *everywhere}, key=len, reverse=True)
     _spared.update(spared)
     _mask_in_outputs(in_outputs)
@@ -241,8 +251,14 @@ def masked(text: str) -> str:
 
 
 def redact(text: str, shortest: int = SHORTEST) -> str:
-    """Mask every known secret of at least `shortest` characters in the text."""
-    return _with_masks((secret for secret in _known if len(secret) >= shortest), text, is_output=False)
+    """Mask every known secret of at least `shortest` characters in the text, and every suspected value."""
+    secrets = sorted({*_known, *_suspected}, key=len, reverse=True) if _suspected else _known
+    return _with_masks((secret for secret in secrets if len(secret) >= shortest), text, is_output=False)
+
+
+def redact_error(text: str) -> str:
+    """Mask the known secrets in an error's text, and whatever has the shape of a key, wherever that came from."""
+    return masked_keys(redact(text), MASK)
 
 
 def variable_value(reference: re.Match[str]) -> str:
@@ -255,8 +271,16 @@ def variable_value(reference: re.Match[str]) -> str:
     return value
 
 
+def is_suspected(text: str) -> bool:
+    """Return whether a text has references, and each is to a value that is only suspected of being a secret."""
+    return SUSPECTED in text and all(each[0].startswith(SUSPECTED) for each in REFERENCE.finditer(text))
+
+
 def _revealed(reference: re.Match[str], *, is_certain: bool = False) -> str:
     value, is_marked = variable_value(reference).strip(), bool(MARKED.match(reference[0]))
+    if is_suspected(reference[0]):
+        _suspected.update([value] if len(value) >= SHORTEST else [])
+        return value
     if is_marked and 0 < len(value) < SHORTEST:
         message = f"the secret in {reference[1]} has under {SHORTEST} characters, too few to be masked"
         raise ConfigError("secret_too_short", message)
@@ -265,12 +289,15 @@ def _revealed(reference: re.Match[str], *, is_certain: bool = False) -> str:
     return remember(value, is_certain=is_certain or is_marked)
 
 
-def expand(text: str, *, marks_credentials: bool = False, config_key: str | None = None) -> str:
+def expand(text: str, *, marks_credentials: bool = False, config_keys: Sequence[str] = ()) -> str:
     """Replace each `${NAME}` with the value of that environment variable. `$${` stands for a literal `${`.
 
     A `${secret:NAME}` is left as it is. With `marks_credentials`, a `${NAME}` whose value may be a secret is not
-    expanded either: it becomes `${secret:NAME}`. `config_key` is given for a value in `config`, where so does a
-    `${NAME}` without a default that gives an unexplained word (`is_unexplained_word`).
+    expanded either: it becomes `${secret:NAME}`.
+
+    `config_keys` are the keys that lead to a value in `config`. There, a `${NAME}` without a default that gives an
+    unexplained word (`is_unexplained_word`) is a secret too if one of those keys says so. Otherwise it is only
+    suspected, and becomes `${secret:maybe:NAME}`. Most such values are ordinary settings, so they stay in outputs.
 
     Raise a ConfigError if a variable is not set and has no `:-default`.
     """
@@ -278,10 +305,14 @@ def expand(text: str, *, marks_credentials: bool = False, config_key: str | None
     def public(reference: re.Match[str]) -> str:
         value, is_marked = variable_value(reference), bool(MARKED.match(reference[0]))
         is_key = is_marked or (marks_credentials and may_be_secret(reference[1], value))
-        if config_key is not None and reference[2] is None:
-            is_key = is_key or is_unexplained_word(config_key, reference[1], value.strip())
         if not is_key:
-            return value
+            if not (config_keys and reference[2] is None):
+                return value
+            if not is_unexplained_word(key := config_keys[-1], reference[1], value.strip()):
+                return value
+            if not (may_be_secret(key, value) or names_a_password(key) or any(map(is_secret_name, config_keys))):
+                _suspected.add(value.strip())
+                return SUSPECTED + reference[0][2:]
         remember_variable(reference[1], value)  # now, so that no digest is made before it is known as a secret
         remember(value.strip(), is_certain=True)
         return reference[0] if is_marked else "${secret:" + reference[0][2:]

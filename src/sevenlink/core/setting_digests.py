@@ -19,6 +19,7 @@ from sevenlink.core.secrets import (
     REFERENCE,
     URL_LOGIN,
     expand,
+    is_suspected,
     public_url,
     refers_to_secret,
     variable_value,
@@ -32,7 +33,7 @@ def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.P
     `name` is the setting's key, and `text` is its value as written. The digest is made in three steps:
     - Each `${NAME}` in `text` that matches the pattern `references` is expanded.
     - Credentials inside the value, such as a URL's password, are masked. So a new password gives the same digest.
-    - The remaining text is hashed, with a key if the secret could be guessed.
+    - The remaining text is hashed, with a key if the secret could be guessed and is more than suspected.
 
     Set `is_sent_key` for a header or a URL parameter. Names such as `key` and `sig` then mark a credential too.
     """
@@ -43,7 +44,10 @@ def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.P
         rest = without_credentials(name, value)
         return unguessable(value) if rest == value else rest
 
-    rest = references.sub(lambda found: for_digest(found[1], variable_value(found)), text)
+    def expanded(found: re.Match[str]) -> str:
+        return variable_value(found) if is_suspected(found[0]) else for_digest(found[1], variable_value(found))
+
+    rest = references.sub(expanded, text)
     rest = rest if references.search(text) else for_digest(name, text)
     return None if SCHEME.sub("", rest) == MASK else short_digest(without_credentials(name, rest))
 

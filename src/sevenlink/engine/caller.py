@@ -62,7 +62,7 @@ class Caller(CallContext):
 
     @classmethod
     def of(cls, job: Job, state: RunState, executor: Executor) -> Self:
-        return cls(job.store, job.id, job.name, CallLimits.of(job.declared()), state, executor, Reuse(job, state))
+        return cls(job.cache, job.id, job.name, CallLimits.of(job.declared()), state, executor, Reuse(job, state))
 
     def is_current(self, link: str, stages: Mapping[str, Stage], marker: dict[str, Any]) -> bool:
         """Return whether the answers in a link's cached result may be reused.

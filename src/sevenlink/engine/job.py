@@ -15,7 +15,7 @@ from sevenlink.records.order import only_cases
 from sevenlink.records.record import Record, present
 from sevenlink.records.spec import Criterion, Doubt, Spec
 from sevenlink.store.nodes import Node, records_of
-from sevenlink.store.objects import Store, slug, stamp
+from sevenlink.store.objects import CacheAside, Store, slug, stamp
 from sevenlink.store.register import Entry
 from sevenlink.suite.models import Suite
 from sevenlink.summary import Summary
@@ -117,6 +117,7 @@ class GitBaseline:
     top: Path
     commit: str
     stands_in_for_last_allowed: bool = False  # it replaces a stored baseline, and this run may be the next one
+    removed_run: Mapping[str, Any] | None = None  # the summary of its allowed run, if that is all that is left
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,7 @@ class Job:
     stored_baseline: StoredBaseline | None = None
     earlier_outputs: Record | None = None  # the baseline's outputs; the bundle keeps those whose score changed
     baseline_records: Mapping[str, Record] = field(default_factory=dict)  # its cases, outputs and scores
+    aside: str | None = None  # a temporary folder for its cache, if it has cases that must stay out of the store
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
     blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
     blocked_system: str | None = None  # likewise, a system's fingerprint: see runs/baselines.py
@@ -189,6 +191,11 @@ class Job:
     def variant(self) -> str | None:
         """Return the name of the system variant that the job is about, or None for the suite's main system."""
         return self.about.get("variant")
+
+    @property
+    def cache(self) -> Store:
+        """Return the store through which the job's calls and nodes are cached."""
+        return CacheAside(self.store, self.aside) if self.aside else self.store
 
     @property
     def entry(self) -> Entry:

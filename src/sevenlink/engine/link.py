@@ -165,7 +165,7 @@ class Runner:
     """
 
     def __init__(self, job: Job, *, is_dry: bool = False) -> None:
-        self._store, self._run_id, self._origin = job.store, job.id, job.options.origin
+        self._store, self._run_id, self._origin = job.cache, job.id, job.options.origin
         self.nodes = dict(job.nodes)
         self.state = RunState(job.warnings, is_dry=is_dry)
         self.state.halt = job.halt

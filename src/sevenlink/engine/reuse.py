@@ -418,12 +418,12 @@ def is_within(name: str, pattern: str) -> bool:
     return name == pattern or name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)
 
 
-def system_fingerprint(stage: Stage, opened: Mapping[str, str]) -> str:
-    """Return the fingerprint of a system's stage, which is the same on every machine.
+def system_fingerprint(stages: Mapping[str, Mapping[str, Any]]) -> str:
+    """Return a system's fingerprint, the same on every machine, from each stage's parts and the files that it opened.
 
     A local digest is left out. Otherwise a rerun of a blocked system in another CI job would pass for a new system.
     """
-    return digest(guessing.without_local_digests({**stage.parts, **opened}))
+    return digest({name: digest(guessing.without_local_digests(parts)) for name, parts in stages.items()})
 
 
 def fingerprint(stage: Stage, opened: Mapping[str, str]) -> str:

@@ -93,6 +93,7 @@ class Baseline(Model):
     pairing: int = 1  # from 2, added cases never send a comparison to a person, and edited ones that fail are missing
     has_ids_from_inputs: bool = False  # so a case whose input is edited gets another id
     is_scored_alike: bool = False  # this run's own evaluators scored it
+    is_masked: bool = False  # some of its outputs could not be scored again, since a secret was masked in them
     is_same_code: bool = False  # its system has the same code and settings
     changed_model: str | None = None  # with the same code: "from A to B", if another model answered
     cannot_put_back: bool = False  # the candidate is a file or a stored run, so cases that it lacks cannot be called

@@ -19,7 +19,7 @@ from sevenlink.evaluators import AnyEvaluator, reading
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.records.metrics import USAGE_SOURCES
-from sevenlink.records.record import MARK, Record, Records, replicates_in
+from sevenlink.records.record import MARK, Record, Records, masked_rows, replicates_in
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Baseline, Criterion, Spec
 from sevenlink.suite.cases import id_from
@@ -195,6 +195,11 @@ def needs_scoring_again(job: Job) -> bool:
     return any(today.get(row[0], hash(row)) != hash(row) for row in rows)
 
 
+def has_masks(stored: Records) -> bool:
+    """Return whether a secret was masked in a stored run's outputs or transcripts, so that they cannot be scored."""
+    return any(masked_rows(stored[name]) for name in ("observe", "transcript") if name in stored)
+
+
 def with_new_scores(job: Job, records: Records) -> Job:
     """Return the job with its baseline's scores replaced by those in `records`, which today's evaluators gave.
 
@@ -314,6 +319,13 @@ def with_cases_put_back(cases: Record, stored: Record) -> tuple[Record, set[str]
         return cases, set()
     kept = (row for row in cases.rows(*_CASE_COLUMNS) if row[0] not in gone)
     return Record.write("cases", chain(kept, gone.values())), set(gone)
+
+
+def has_former_cases(cases: Record, today: Record) -> bool:
+    """Return whether any of `cases` is not among today's, or has changed in any way."""
+    if cases.sha256 == today.sha256:
+        return False
+    return not set(map(hash, today.rows(*_CASE_COLUMNS))).issuperset(map(hash, cases.rows(*_CASE_COLUMNS)))
 
 
 def _padded(name: str) -> Any:

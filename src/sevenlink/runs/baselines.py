@@ -5,8 +5,10 @@ This also makes sure that a blocked change cannot pass by being compared with it
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sevenlink.core.display import clip, count
+from sevenlink.core.git import top_folder
 from sevenlink.engine.job import GitBaseline, Given, Job, StoredBaseline, VariantBaseline
 from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence.baselines import LAST_ALLOWED, usable
@@ -103,7 +105,7 @@ def with_baseline(job: Job, reference: str) -> Job:
     used.
 
     `last-allowed` also adds an older, second baseline (see `with_anchor`). If `reference` is `last-allowed` and no run
-    has been allowed yet, the job is returned unchanged.
+    has been allowed yet, the job is returned unchanged. If that run's content was removed, its commit is run again.
 
     If no trusted key signed the stored run, a job that runs a suite is marked for a person's review. Any other job
     raises Untrusted.
@@ -115,11 +117,32 @@ def with_baseline(job: Job, reference: str) -> Job:
     try:
         variant, is_new_run = job.options.variant, job.kind == "run"
         entry = find_baseline(job.store, reference, job.name, variant, _line(job), is_new_run=is_new_run)
+        if entry and job.suite and "removed" in (record := register.read(job.store, entry)):
+            return _in_place_of_removed(job, register.with_commit(job.store, entry, record["summary"]))
         return job if entry is None else with_anchor(with_stored_run(job, entry, reference), reference)
     except Untrusted as error:
         if job.suite is None:
             raise
         return with_untrusted_baseline(job, error)
+
+
+def _in_place_of_removed(job: Job, summary: dict[str, Any]) -> Job:
+    """Return the job with the commit of the last allowed run as its baseline, since that run's content was removed.
+
+    An older run cannot serve, because it may be worse. So outside git, the comparisons are marked for review.
+    """
+    problem = f"The content of the last allowed run, {summary['run_id']}, was removed"
+    if not job.about.get("commit"):
+        review = BaselineReview(not_run=f"{problem}. Sign this run off to start from it.")
+        return job.with_spec(baseline_review=review)
+    commit = GitBaseline(
+        LAST_ALLOWED,
+        top_folder(job.declared().root),
+        summary["commit"],
+        stands_in_for_last_allowed=True,
+        removed_run=summary,
+    )
+    return _with_live(job, commit).adding(warnings=[f"{problem}, so its commit is run again."])
 
 
 def with_untrusted_baseline(job: Job, error: Untrusted) -> Job:
@@ -159,7 +182,9 @@ def _with_commit(job: Job, reference: str) -> Job:
     job = replace(job, tracked=git_baseline.tracked_digests(job))
     if commit is None:
         compared = with_baseline(job, LAST_ALLOWED)
-        if compared.spec.baseline is None:
+        if isinstance(compared.live_baseline, GitBaseline):
+            job, commit = compared, replace(compared.live_baseline, reference=reference)
+        elif compared.spec.baseline is None:
             commit = git_baseline.before_the_change(job, reference)
         elif commit := git_baseline.to_run_again(compared, reference):
             job = _with_anchor_of(compared, job)

@@ -26,7 +26,7 @@ from sevenlink.core.values import digest
 from sevenlink.engine.job import GitBaseline, Job
 from sevenlink.engine.reuse import is_within
 from sevenlink.errors import ConfigError
-from sevenlink.runs.baseline_scores import with_cases_put_back
+from sevenlink.runs.baseline_scores import has_masks, needs_scoring_again, with_cases_put_back
 from sevenlink.runs.last_allowed import Line, RunRecord, finished_runs, is_bad, is_good
 from sevenlink.store import register
 from sevenlink.store.register import Entry
@@ -242,18 +242,24 @@ def to_run_again(job: Job, reference: str) -> GitBaseline | None:
     """Return the stored baseline's commit, to be run again, if that run lacks outputs that the comparison needs.
 
     It does if cases were edited or removed since, or if it has fewer rounds than the job may need. A round is one call
-    of every case. The result is None if no rule compares with the baseline, or if the system is `recorded`. It is None
-    too in a run that a schedule or an event started, since only a stored baseline can show that a model has drifted.
+    of every case. Neither counts for a `recorded` system. It does too if its outputs are masked, and have to be scored
+    again because the suite changed.
+
+    The result is None if no rule compares with the baseline. It is None too in a run that a schedule or an event
+    started, since only a stored baseline can show that a model has drifted.
     """
     spec, stored, suite = job.spec, job.stored_baseline, job.declared()
-    if not (stored and stored.summary.commit and spec.comparison_rules):
+    if not (stored and stored.summary.commit and spec.comparison_rules) or job.options.origin.get("trigger"):
         return None
-    if suite.system.recorded or job.options.origin.get("trigger"):
+    again = GitBaseline(reference, top_folder(suite.root), stored.summary.commit, stands_in_for_last_allowed=True)
+    if has_masks(stored.records) and (needs_scoring_again(job) or with_other_suite(job, reference)):
+        return again
+    if suite.system.recorded:
         return None
     rounds, cases = spec.baseline and spec.baseline.rounds, stored.records["cases"]
     is_short = rounds and rounds < spec.policy.max_rounds
     if is_short or (cases.sha256 != job.all_cases.sha256 and with_cases_put_back(job.all_cases, cases)[1]):
-        return GitBaseline(reference, top_folder(suite.root), stored.summary.commit, stands_in_for_last_allowed=True)
+        return again
     return None
 
 

@@ -12,11 +12,12 @@ from sevenlink.core.credentials import is_secret_name
 from sevenlink.core.git import is_ci
 from sevenlink.engine.job import Job
 from sevenlink.engine.provenance import settings_in_environment, shared_files_digest
-from sevenlink.engine.reuse import short_digests
+from sevenlink.engine.reuse import short_digests, system_fingerprint
 from sevenlink.runs.changed_files import edited_jobs, edited_lines, from_top, may_run, other_changed_files, text_of
 from sevenlink.runs.git_baseline import JOB_FILE
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import own_files
+from sevenlink.store.nodes import Node
 from sevenlink.systems import System
 from sevenlink.usercode.places import BOOKKEEPING
 
@@ -67,6 +68,17 @@ def check_job_is_unchanged(checkout: OldCheckout) -> None:
     for name in sorted(edited_jobs(checkout)) if is_ci() else ():
         if _RUNS_SEVENLINK.search(text_of(checkout.folder / name)):
             raise CannotRun(f"it would run in what today's {name} has set up")
+
+
+def check_fingerprint(summary: Mapping[str, Any], old: Node) -> None:
+    """Raise CannotRun if the earlier commit, as just run (`old`), is not the system of the run with this `summary`.
+
+    That run's content was removed, so only its fingerprint can tell. Its version may have been given from outside.
+    """
+    version = {"setting version": summary.get("system_version")}
+    stages = {name: {**old.config[name], **opened, **version} for name, opened in old.facts["read"].items()}
+    if summary.get("system_fingerprint") not in (old.facts["fingerprint"], system_fingerprint(stages)):
+        raise CannotRun("it had other settings, packages or files when it was allowed")
 
 
 def check_variables(job: Job, then: Mapping[str, Any], used: set[str], checkout: OldCheckout) -> None:

@@ -242,3 +242,30 @@ class Store(Folder):
             yield
         except EvidenceError as error:
             raise ConfigError("store_unwritable", f"{error}. Check --store or SEVENLINK_STORE.") from None
+
+
+class CacheAside(Store):
+    """A view of a store that writes calls, replies and nodes to another folder, and reads from both.
+
+    All else, such as the count of paid calls, still goes to the store.
+    """
+
+    def __init__(self, store: Store, folder: str) -> None:
+        vars(self).update(vars(store))
+        self._store, self._aside = store, Folder(folder)
+
+    def _holder(self, path: str) -> Folder:
+        return self._aside if self._aside.has(path) else self._store
+
+    def read(self, path: str) -> bytes:
+        return self._holder(path).read(path)
+
+    def fetch(self, path: str) -> IO[bytes]:
+        return self._holder(path).fetch(path)
+
+    def names(self, path: str) -> list[str]:
+        return sorted({*self._store.names(path), *self._aside.names(path)})
+
+    def write(self, path: str, content: bytes | IO[bytes]) -> None:
+        has_content = path.startswith(("cache/calls/", "cache/replies/", "cache/nodes/"))
+        (self._aside if has_content else self._store).write(path, content)

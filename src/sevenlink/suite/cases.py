@@ -15,7 +15,7 @@ from sevenlink.calls import attachments
 from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
 from sevenlink.core.display import clip, count, first_few
-from sevenlink.core.secrets import public_url, redact
+from sevenlink.core.secrets import public_url
 from sevenlink.core.values import ABSENT, dumps, id_of_input, loads, lookup, seconds
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Comparing, Evaluator, is_blank
@@ -76,7 +76,7 @@ def _given_rows(suite: Suite, project: Project) -> list[Any]:
         with code.active(), code.calling():
             return list(function())
     except (Exception, SystemExit) as error:
-        raise ConfigError("dataset_unreadable", redact(f"dataset.callable failed: {describe(error)}")) from None
+        raise ConfigError("dataset_unreadable", f"dataset.callable failed: {describe(error)}") from None
 
 
 def read_cases(suite: Suite, file: IO[bytes]) -> tuple[Record, list[str]]:

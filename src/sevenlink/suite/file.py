@@ -185,8 +185,8 @@ class Document:
         try:
             if key in URL_KEYS and not is_config:
                 return expand_url(node.value)
-            config_key = next(part for part in reversed(role) if isinstance(part, str)) if is_config else None
-            text = expand(node.value, marks_credentials=is_config or _may_hold_secret(role), config_key=config_key)
+            keys = [part for part in role if isinstance(part, str)] if is_config else []
+            text = expand(node.value, marks_credentials=is_config or _may_hold_secret(role), config_keys=keys)
         except ConfigError as error:
             raise self._error(place, error.message, error.reason) from None
         if is_config and SWITCHES.get(text.lower()) is False:

@@ -22,7 +22,7 @@ from sevenlink.calls.stage import Answer, CallError, Stage, output_too_large, ti
 from sevenlink.core import limits
 from sevenlink.core.git import git
 from sevenlink.core.model import Function
-from sevenlink.core.secrets import redact
+from sevenlink.core.secrets import redact, redact_error
 from sevenlink.core.transcript import Result
 from sevenlink.core.values import dumps, loads
 from sevenlink.errors import ConfigError
@@ -178,7 +178,9 @@ class Interpreter:
             self._load = "load", (module, name, [*map(str, first), *own, *map(str, last)], moved)
             parameters = self._reply(guest.ask(self._load, limits.START_S))["parameters"]
         except (CallError, OSError) as error:
-            raise ConfigError("import_failed", redact(f"loading {reference} with {python} failed: {error}")) from None
+            raise ConfigError(
+                "import_failed", redact(f"loading {reference} with {python} failed: ") + redact_error(str(error))
+            ) from None
         finally:
             self.close()
         self.arity = arity(_stand_in(name, parameters), ("input", "config"), 1)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any
 
+from sevenlink.core.secrets import redact_error
 from sevenlink.errors import ConfigError
 from sevenlink.usercode.places import is_own
 
@@ -46,7 +47,7 @@ def arity(function: Callable[..., Any], takes: tuple[str, ...], optional: int) -
 
 
 def describe(error: BaseException) -> str:
-    """Describe an exception in one line, with the last file and line of the user's code in its traceback."""
+    """Describe an exception in one line without keys, with the last place of the user's code in its traceback."""
     import traceback
 
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[:1] != "<" and is_own(f.filename)]
@@ -54,7 +55,7 @@ def describe(error: BaseException) -> str:
     what = (
         f"sys.exit({error.code!r}) was called" if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
     )
-    return what + place
+    return redact_error(what) + place
 
 
 def invoke(function: Callable[..., Any], args: tuple[Any, ...], timeout_s: float) -> Any:
