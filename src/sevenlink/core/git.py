@@ -137,6 +137,11 @@ def files_changed_since(folder: Path, commit: str) -> list[str]:
     return git_listing(folder, "--no-optional-locks", "diff", *options)
 
 
+def committed_at(folder: Path, commit: str) -> int:
+    """Return the time of a commit, in seconds since 1970."""
+    return int(git(folder, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
+
+
 def earlier_name(top: Path, commit: str, name: str) -> str:
     """Return the path that a file had at a commit, which is `name` itself unless git finds that it was renamed."""
     options = ("--name-status", "--find-renames", "--diff-filter=R", "--no-relative", "-z", "--end-of-options", commit)

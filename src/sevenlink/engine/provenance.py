@@ -131,10 +131,17 @@ def checkout(job: Job, nodes: Mapping[str, Node], state: RunState, untracked: li
         "overridden": job.suite._overridden if job.suite else [],
         "touched": sorted(touched | state.others_files),
         "used": {link: {name: each["used"] for name, each in node.footprints.items()} for link, node in nodes.items()},
-        **({"baseline_commit": job.live_baseline.commit} if isinstance(job.live_baseline, GitBaseline) else {}),
+        **_baseline_commit(job),
         **_outside_git(job),
         **_one_uncommitted_file(job, untracked),
     }
+
+
+def _baseline_commit(job: Job) -> dict[str, Any]:
+    live = job.live_baseline
+    if not isinstance(live, GitBaseline):
+        return {}
+    return {"baseline_commit": live.commit, "is_of_change": not live.stands_in_for_last_allowed}
 
 
 def _one_uncommitted_file(job: Job, untracked: list[str]) -> dict[str, str | None]:

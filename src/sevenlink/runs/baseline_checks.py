@@ -8,25 +8,39 @@ from collections.abc import Mapping
 from typing import Any
 
 from sevenlink.calls.replay import LOOPBACK, Address, parse_address
+from sevenlink.calls.stage import files_of
 from sevenlink.core.concealing import revealed
 from sevenlink.core.secrets import reveal_url
 from sevenlink.engine.job import Job, VariantBaseline
 from sevenlink.engine.reuse import model_replaced_at
 from sevenlink.errors import ConfigError
-from sevenlink.runs.changed_files import other_changed_files
+from sevenlink.runs.changed_files import other_changed_files, text_of
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
+from sevenlink.runs.prepare import own_files
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
 from sevenlink.systems import System
 from sevenlink.systems.base import fill
 
+_READS_VERSION = re.compile(r"""\{\{[^}]*\b(version|config\s*[|}])|["'.]version\b""")
+
 
 def check_is_another_variant(job: Job, variant: VariantBaseline) -> None:
+    """Raise CannotRun if the variant differs from the candidate in nothing, or only in a `version` that is a label."""
     ours, theirs = ({name: stage.scope for name, stage in each.items()} for each in (job.stages, variant.stages))
-    system = job.declared().system
-    is_only_labelled = variant.system.version is None and system.model_copy(update={"version": None}) == variant.system
-    if ours == theirs or is_only_labelled:
+    suite = job.declared()
+    is_relabelled = suite.system.model_copy(update={"version": variant.system.version}) == variant.system
+    if ours == theirs or (is_relabelled and not (variant.system.version and _may_read_version(job))):
         raise CannotRun("it is the same system as the candidate")
+
+
+def _may_read_version(job: Job) -> bool:
+    """Return whether the system's templates or code may read `version`, and so behave by its value."""
+    suite = job.declared()
+    files = {*files_of(job.stages.values()), *job.named_files}.difference(own_files(suite))
+    texts = [text_of(suite.root / name) for name in files]
+    settings = suite.system.model_dump_json(exclude={"version"}, exclude_defaults=True, fallback=str)
+    return any(_READS_VERSION.search(text) for text in (settings, *texts))
 
 
 def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sevenlink.core.git import descends, is_shallow, resolved, shallow_error
+from sevenlink.core.git import committed_at, descends, is_shallow, resolved, shallow_error
 from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError
 from sevenlink.evidence import signoffs
@@ -20,6 +20,7 @@ from sevenlink.vocabulary import BASELINE_NOT_RUN, GIT_PREFIX, NO_BASELINE, SUIT
 
 RunRecord = dict[str, Any]  # a run's record in the register
 
+_CLOCKS_DIFFER_S = 3600
 _COMPARISONS = ("non_inferiority", "superiority", "equivalence")
 
 
@@ -109,15 +110,48 @@ def _is_short_of_rounds(store: Store, entry: Entry, record: RunRecord) -> bool:
     return bool(is_short and is_live) and not is_signed_off(store, entry, record)
 
 
+def is_unsigned_change(store: Store, entry: Entry, record: RunRecord) -> bool:
+    """Return whether a stored run only compared a branch with its merge base, and no person signed it off.
+
+    Such a run says nothing of the merge base, which may have been blocked, or have been improved on since.
+    """
+    return bool(record.get("checkout", {}).get("is_of_change")) and not is_signed_off(store, entry, record)
+
+
 def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[tuple[Entry, RunRecord]]:
-    """Yield the stored runs that qualify as the baseline `last-allowed`, newest first.
+    """Yield the stored runs that qualify as the baseline `last-allowed`, the best first and then from newest to oldest.
 
     A run qualifies if all its rules passed or a person signed it off, unless it stopped early or has too few calls per
     case to be a baseline. With a `line`, only runs of that commit and its ancestors, with no uncommitted edits, are
-    yielded. A run without rules qualifies only if it is older than the suite's first run with rules, or else removing
-    the rules would get a blocked change accepted.
+    yielded. The best is then one of the latest commit, since the job of an earlier commit may be run again. A branch's
+    own run (`is_unsigned_change`) comes after the others.
     """
-    ungated = []
+    runs = _allowed_runs(store, suite, variant, line)
+    if line and (best := next(runs, None)):
+        seen = [best]
+        since = committed_at(line.folder, _commit(best)) - _CLOCKS_DIFFER_S
+        while _commit(best) != line.commit and stamped(seen[-1][0].stamp) > since and (run := next(runs, None)):
+            seen.append(run)
+            is_later = _commit(run) != _commit(best) and descends(line.folder, _commit(run), _commit(best))
+            best = run if is_later and not is_unsigned_change(store, *run) else best
+        yield best
+        yield from (each for each in seen if each is not best)
+    yield from runs
+
+
+def _commit(run: tuple[Entry, RunRecord]) -> str:
+    return str(run[1]["summary"]["commit"])
+
+
+def _allowed_runs(
+    store: Store, suite: str, variant: str | None, line: Line | None
+) -> Iterator[tuple[Entry, RunRecord]]:
+    """Yield the runs that `good_runs` chooses from: those with rules, then branches' own, then those without rules.
+
+    A run without rules qualifies only if it is older than the suite's first run with rules, or else removing the rules
+    would get a blocked change accepted.
+    """
+    ungated, of_changes = [], []
     for entry, record in finished_runs(store, suite, variant):
         summary = record["summary"]
         if not summary["action"]:
@@ -126,10 +160,13 @@ def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) 
             ungated.append((entry, record))
             continue
         ungated.clear()
-        serves = is_good(store, entry, record) and not _is_short_of_rounds(store, entry, record)
-        if serves and (line is None or line.holds(summary)):
+        if not is_good(store, entry, record) or _is_short_of_rounds(store, entry, record):
+            continue
+        if line and is_unsigned_change(store, entry, record):
+            of_changes.append((entry, record))
+        elif line is None or line.holds(summary):
             yield entry, record
-    yield from (each for each in ungated if line is None or line.holds(each[1]["summary"]))
+    yield from (each for each in (*of_changes, *ungated) if line is None or line.holds(each[1]["summary"]))
 
 
 def anchor_holder(store: Store, runs: Iterator[tuple[Entry, RunRecord]], evaluators: object) -> Entry | None:
