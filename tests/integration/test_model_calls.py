@@ -202,7 +202,7 @@ def test_a_call_that_could_go_unseen_leaves_no_transcript_fit(project, llm, how,
     run = app(project, llm, SUB_AGENT.format(how=how), evaluators=NO_DELETE, concurrency={"system": 1}).run()
     assert column(run, "status", "measure") == ["missing"] * 4
     assert column(run, "input_tokens") == [None] * 4
-    assert any(why in warning for warning in run.warnings)
+    assert why in " ".join(run.warnings)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,8 @@ class Modules:
                 sys.path.extend(self._last)
                 _active[self._watcher] = self
             try:
-                importlib.invalidate_caches()
+                with _lock:  # two threads would both delete the same entry of Python's cache of importers
+                    importlib.invalidate_caches()
                 yield
             finally:
                 with _lock:
