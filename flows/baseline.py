@@ -282,6 +282,8 @@ class BaselineSide:
         - The job has no baseline scores.
         - Today's system already fails the rules of that commit's suite.
         """
+        if self._own_run and job.run_before_edits:
+            return None if job.spec.baseline_review.unmet else job.run_before_edits.records["cases"]
         if self._live and self._old and self._old_suite:
             old = self._own_run.runner.nodes["observe"] if self._own_run else None
             is_open = job.spec.baseline and not job.spec.baseline_review.unmet
@@ -294,11 +296,12 @@ class BaselineSide:
     def _baseline_on(self, job: Job, cases: Record) -> Records | None:
         """Return the baseline's `cases` and output records for the given cases, which may differ from today's dataset.
 
-        If the baseline's system was run, it is called for them. Otherwise the outputs come from the stored baseline
-        run, and the result is None if there is no such run.
+        If the baseline's system was run, it is called for them, unless the job has a `run_before_edits`. Otherwise the
+        outputs come from the stored run, and the result is None if there is no such run.
         """
-        if self._own_run is None:
-            return with_todays_cases(job.stored_baseline.records, cases) if job.stored_baseline else None
+        stored = job.run_before_edits if self._own_run else job.stored_baseline
+        if stored or self._own_run is None:
+            return with_todays_cases(stored.records, cases) if stored else None
         theirs = self._observation(job, cases).node
         assert theirs
         return {"cases": cases, **theirs.records}

@@ -1,5 +1,6 @@
 """Check that a change does not pass only because it edited the suite, as by loosening a rule or deleting cases."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -17,13 +18,14 @@ from sevenlink.flows.steps import Scored
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Doubt
 from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_cases_put_back
-from sevenlink.runs.changed_files import evaluators_files, from_top, other_changed_files
+from sevenlink.runs.changed_files import evaluators_files, from_top, has_same_code, other_changed_files, text_of
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import after_rounds, possible_rounds
 from sevenlink.store.nodes import Node
 from sevenlink.vocabulary import CASES_VANISHED
 
 _NAMED_RULES = 5
+_DECLARES_SUITE = re.compile(r"\bSuite[(.]")
 _NOT_DECIDED = "That suite could not be decided: {}."
 
 
@@ -100,6 +102,26 @@ def in_suite(
     ]
 
 
+def in_program(job: Job, candidate: Node, own: Mapping[str, Node], suite: OldSuite, checkout: OldCheckout) -> list[str]:
+    """Return the edits to a suite that is declared in Python, if the system has changed too. Added cases are no edit.
+
+    The earlier suite cannot be built, so any edit to a program that declares one counts. `suite` has the earlier cases,
+    `own` the nodes of the baseline's run if there is one, and `candidate` is the observe node of today's system.
+    """
+    sources = {name: text_of(checkout.folder / name) for name in checkout.changed_files if name.endswith(".py")}
+    programs = {name for name, text in sources.items() if "sevenlink" in text and _DECLARES_SUITE.search(text)}
+    stored = job.stored_baseline and job.stored_baseline.summary.system_fingerprint
+    then = own["observe"].facts["fingerprint"] if "observe" in own else stored
+    if candidate.facts["fingerprint"] == then and not other_changed_files(job, checkout) - programs:
+        return []
+    cases = _case_edits(suite.cases, job.all_cases) if suite.cases else []
+    scoring = checkout.changed_files & evaluators_files(job, checkout, own.get("measure"))
+    files = programs | scoring.intersection(checkout.files)
+    return [each for each in cases if not each.endswith(" added")] + sorted(
+        name for name in files if not has_same_code(checkout, name)
+    )
+
+
 def _by_name(what: str, key: str, then: list[dict[str, Any]], now: list[dict[str, Any]]) -> Iterator[str]:
     kept = {each[key]: each for each in now}
     for each in then:
@@ -149,7 +171,10 @@ class SuiteEdits:
         if self._review is None:
             edited = in_suite(job, suite.settings, suite.cases, old.checkout, own) if old.file else []
             unmet: tuple[str, ...] = ()
-            if edited and in_system(job, candidate, own.get("observe"), old.checkout):
+            if job.declared().file is None:
+                edited = in_program(job, candidate, own, suite, old.checkout)
+                unmet = (_NOT_DECIDED.format("it is declared in Python"),) if edited else ()
+            elif edited and in_system(job, candidate, own.get("observe"), old.checkout):
                 exam = self._work.for_earlier(job, suite.cases)
                 try:
                     unmet = self._examine(exam, candidate, old, suite.cases)
@@ -222,11 +247,12 @@ class SuiteEdits:
             now, then = ({row for row in each if row[0] in gone} for each in rows)
             return now <= then
 
+        is_compared = not job.run_before_edits  # whether the other cases have been, with these very outputs
         with suppress(CannotRun):  # the removed cases go first, which may spare the calls for all others
-            if are_alike(self._both_scored(job, rows_of(cases, "cases", gone))):
+            if is_compared and are_alike(self._both_scored(job, rows_of(cases, "cases", gone))):
                 return None
         ours, theirs = self._both_scored(job, cases)
-        if are_alike([ours, theirs]):
+        if is_compared and are_alike([ours, theirs]):
             return None
         whole = replace(job, given=Given(cases=cases, validation=job.given.validation))
         whole = compared_with(whole, "the baseline", job.spec.criteria, theirs, is_from_file=False)
@@ -236,7 +262,7 @@ class SuiteEdits:
         scored = Scored(whole.spec_after(steps.runner.nodes), records)
         compared = {rule.id for rule in job.spec.comparison_rules}
         decisions = [row for row in steps.decide(scored, steps.infer(scored)).decide.dicts() if row["rule"] in compared]
-        more, follows = job.declared().replicates + 1, job.stored_baseline is None
+        more, follows = job.declared().replicates + 1, is_compared and job.stored_baseline is None
         if more in possible_rounds(job) and needs_another_round(scored.spec, decisions, baseline_follows=follows):
             return self._unmet_with(after_rounds(job, more), cases, gone)
         for row in decisions:

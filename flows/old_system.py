@@ -18,6 +18,7 @@ from sevenlink.core.git import earlier_name
 from sevenlink.engine.job import GitBaseline, Job, Options
 from sevenlink.engine.state import Halt, RunState
 from sevenlink.errors import ConfigError
+from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.runs.changed_files import text_of
 from sevenlink.runs.copy_checks import Copy
@@ -276,7 +277,7 @@ def suite_file_in(suite: Suite, checkout: OldCheckout) -> Path | None:
 def _stand_in(suite: Suite, root: Path) -> Suite:
     """Return today's suite with its folder set to `root` in the copy, for use if the earlier commit has no suite file.
 
-    Evaluators, variants and inline cases are left out, so that it can be sent to another process. Raise CannotRun if
+    Evaluators, rules, variants and inline cases are left out, so that it can be sent to a process. Raise CannotRun if
     the system is a Python function object, since the state that the calling program gave it cannot be made again there.
     """
     system = suite.system
@@ -284,7 +285,8 @@ def _stand_in(suite: Suite, root: Path) -> Suite:
     if any(map(callable, (system.callable, *settings))):
         raise CannotRun("it is a function object, whose state cannot be made again. Give it as `module:function`")
     dataset = suite.dataset.model_copy(update={"rows": None, "callable": None})
-    placed = suite.model_copy(update={"evaluators": (), "dataset": dataset, "variants": {}})
+    scoring = {"evaluators": (), "metrics": (), "gate": Policy()}
+    placed = suite.model_copy(update={**scoring, "dataset": dataset, "variants": {}})
     placed._root, placed._file, placed._policy_file, placed._declared_system = root, None, None, None
     return placed
 

@@ -86,7 +86,7 @@ class Worker:
         suite = self._suite
         with suppress(ConfigError):
             suite = with_inlined_evaluators(suite, self._project)
-        return OldSuite(suite.system, suite.settings(), self._cases if self._setup.file else None)
+        return OldSuite(suite.system, suite.settings(), self._cases if self._setup.file or suite.dataset.path else None)
 
     @cached_property
     def _system_job(self) -> Job:

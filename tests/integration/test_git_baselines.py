@@ -1,5 +1,6 @@
 """Baselines that are run beside the candidate: the merge base in git, and a variant."""
 
+import contextlib
 import importlib
 import json
 import os
@@ -688,14 +689,79 @@ def test_another_name_for_the_suite_hides_neither_a_loss_nor_an_edit(project, re
 
 
 @pytest.mark.slow
-def test_a_setting_from_a_variable_that_changed_outside_git_is_not_the_old_systems(project, repository, monkeypatch):
-    suite = with_system('{callable: "app:answer", config: {word: "${WORD:-ok}"}}')
-    repository.commit({"app.py": "def answer(number, config):\n    return config['word']\n", "suite.yaml": suite})
+@pytest.mark.parametrize("written", ["${WORD:-}", "${WORD}"])
+def test_a_setting_that_changed_outside_git_is_not_the_old_systems(project, repository, monkeypatch, written):
+    suite = with_system(f'{{callable: "app:answer", config: {{word: "{written}"}}}}')
+    source = "def answer(number, config):\n    return 'ok' if config['word'] == 'right' else 'no'\n"
+    repository.commit({"app.py": source, "suite.yaml": suite})
+    monkeypatch.setenv("WORD", "right")
     on_main = project.run()
     monkeypatch.setenv("WORD", "wrong")
     repository.commit({"README.md": "new"}, "change")
     run = project.run()
     assert (run.exit_code, run.baseline) == (1, on_main.run_id)
+
+
+@pytest.mark.slow
+def test_an_edited_case_does_not_hide_that_main_got_worse_by_itself(project, repository, monkeypatch):
+    source = "import os\ndef answer(number):\n    return 'no' if number < 30 and os.getenv('DRIFT') else 'ok'\n"
+    repository.commit({"app.py": app(30)})
+    project.cli("signoff", project.run().run_id, "--by", "release team", "--reason", "this is the start")
+    repository.commit({"app.py": source})
+    assert project.run().exit_code == 0
+    monkeypatch.setenv("DRIFT", "1")
+    repository.commit({"cases.jsonl": cases(range(1, 100))})
+    assert project.run().exit_code == 4
+
+
+@pytest.mark.slow
+def test_last_allowed_is_of_the_latest_commit_of_main_and_not_of_the_latest_job(project, repository):
+    worse = repository.commit({"app.py": app(30)})
+    project.cli("signoff", project.run().run_id, "--by", "release team", "--reason", "this is the start")
+    repository.commit({"app.py": app()})
+    better = project.run()
+    repository.git("switch", "-q", "--detach", worse)
+    assert project.run().exit_code == 0
+    repository.git("switch", "-q", "main")
+    repository.commit({"app.py": app(30, "again")})
+    blocked = project.run()
+    repository.commit({"app.py": app(30, "a comment")}, "change")
+    assert project.run().exit_code == 0
+    repository.git("switch", "-qC", "main")
+    merged = project.run()
+    assert [(run.exit_code, run.baseline) for run in (blocked, merged)] == [(1, better.run_id)] * 2
+
+
+@pytest.mark.slow
+def test_a_suite_that_is_declared_in_python_does_not_set_its_own_exam(project, repository):
+    def run():
+        suite = sevenlink.Suite(**yaml.safe_load(SUITE))
+        return sevenlink.run(suite, store=project.store, direct=True).exit_code
+
+    program = "import sevenlink\nsevenlink.Suite(margin={})"
+    repository.commit({"gate.py": program.format(0.05)})
+    relabelled = cases(range(100)).replace('"ok"', '"no"', 30)
+    for files, code in (
+        ({"gate.py": program.format(0.5)}, 0),
+        ({"app.py": app(0, "a comment"), "cases.jsonl": cases(range(110))}, 0),
+        ({"app.py": app(0, "a comment"), "gate.py": program.format(0.5)}, 4),
+        ({"app.py": app(30), "cases.jsonl": relabelled}, 4),
+    ):
+        repository.git("switch", "-q", "main")
+        repository.commit(files, "change")
+        with contextlib.chdir(project.folder):
+            assert run() == code, files.keys()
+
+
+def test_a_variant_whose_difference_has_no_effect_is_no_baseline(project):
+    system = '{callable: "app:answer", version: new, config: {url: preview}}'
+    variants = "variants: {labelled: {version: old}, unread: {config: {url: production}}}\n"
+    project.write("app.py", app())
+    project.write("cases.jsonl", cases(range(100)))
+    project.write("suite.yaml", with_system(system) + variants)
+    assert "is the same system" in project.run(baseline="variant:labelled").headline
+    with pytest.raises(sevenlink.ConfigError, match="url"):
+        project.run(baseline="variant:unread")
 
 
 @pytest.mark.slow

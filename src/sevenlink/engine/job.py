@@ -118,6 +118,7 @@ class GitBaseline:
     commit: str
     stands_in_for_last_allowed: bool = False  # it replaces a stored baseline, and this run may be the next one
     removed_run: Mapping[str, Any] | None = None  # the summary of its allowed run, if that is all that is left
+    stored: "StoredBaseline | None" = None  # its allowed run, if that lacks only the cases that were edited since
 
 
 @dataclass(frozen=True)
@@ -191,6 +192,14 @@ class Job:
     def variant(self) -> str | None:
         """Return the name of the system variant that the job is about, or None for the suite's main system."""
         return self.about.get("variant")
+
+    @property
+    def run_before_edits(self) -> StoredBaseline | None:
+        """Return the last allowed run, if its commit is run again only because cases were edited since.
+
+        Both sides then have today's model. So the comparison with that run's own cases and outputs must hold too.
+        """
+        return self.live_baseline.stored if isinstance(self.live_baseline, GitBaseline) else None
 
     @property
     def cache(self) -> Store:

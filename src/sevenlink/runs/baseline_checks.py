@@ -10,6 +10,7 @@ from typing import Any
 from sevenlink.calls.replay import LOOPBACK, Address, parse_address
 from sevenlink.calls.stage import files_of
 from sevenlink.core.concealing import revealed
+from sevenlink.core.guessing import LOCAL
 from sevenlink.core.secrets import reveal_url
 from sevenlink.engine.job import Job, VariantBaseline
 from sevenlink.engine.reuse import model_replaced_at
@@ -107,14 +108,15 @@ def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
     if then and now and then != now and not asks_the_same:
         raise CannotRun(f"it was answered by {', '.join(then)}, and now by {', '.join(now)}")
     before, today = _parts(observed), _parts(old.describe())
-    overridden = tuple(f"setting {name}" for name in stored.get("checkout", {}).get("overridden", ()))
+    overridden = tuple(stored.get("checkout", {}).get("overridden", ()))
     for name, value in today.items():
-        if before.get(name, value) == value or name.startswith(overridden):
+        key = name.removeprefix("setting ").removeprefix("value of ")
+        if before.get(name, value) == value or key.startswith(overridden) or LOCAL in f"{before[name]}{value}":
             continue
         if name.startswith("package "):
             raise CannotRun(f"it had version {before[name]} of the {name}, and {value} is installed")
-        if name.startswith(("setting config.", "environment variable ")):
-            raise CannotRun(f"its {name} had another value")
+        if key.startswith(("config.", "environment variable ")):
+            raise CannotRun(f"its {key} had another value")
 
 
 def noting_same_code(job: Job, candidate: Node, fingerprint: str | None, baseline: Mapping[str, Any]) -> Job:

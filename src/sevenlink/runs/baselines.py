@@ -20,6 +20,7 @@ from sevenlink.records.spec import BaselineReview
 from sevenlink.runs import git_baseline, last_allowed
 from sevenlink.runs.baseline_scores import compared_with, paired_with_run, score_records, scored_alike
 from sevenlink.runs.last_allowed import Line, is_blocked_by_comparison
+from sevenlink.runs.refusals import check_config_is_read
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.store.register import LATEST, Entry
@@ -181,7 +182,9 @@ def _with_commit(job: Job, reference: str) -> Job:
     commit = git_baseline.merge_base(job, reference)
     job = replace(job, tracked=git_baseline.tracked_digests(job))
     if commit is None:
-        compared = with_baseline(job, LAST_ALLOWED)
+        runs = last_allowed.good_runs(job.store, job.name, job.options.variant, _line(job))
+        is_allowed = (best := next(runs, None)) and not last_allowed.is_unsigned_change(job.store, *best)
+        compared = with_baseline(job, LAST_ALLOWED) if is_allowed else job
         if isinstance(compared.live_baseline, GitBaseline):
             job, commit = compared, replace(compared.live_baseline, reference=reference)
         elif compared.spec.baseline is None:
@@ -199,7 +202,9 @@ def _with_commit(job: Job, reference: str) -> Job:
 def _with_variant(job: Job, suite: Suite, reference: str) -> Job:
     name = reference.removeprefix(VARIANT_PREFIX)
     variant = as_variant(suite.model_copy(update={"system": suite._declared_system or suite.system}), name)
-    stages = variant.system.stages(Project(suite.root), suite.seed)
+    project = Project(suite.root)
+    stages = variant.system.stages(project, suite.seed)
+    check_config_is_read(variant, project, stages)
     return _with_live(job, VariantBaseline(reference, name, variant.system, stages))
 
 

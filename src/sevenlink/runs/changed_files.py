@@ -1,5 +1,6 @@
 """Sort the files that changed since an earlier commit into those of the suite, of the system, and of neither."""
 
+import ast
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -48,6 +49,14 @@ def edited_jobs(checkout: OldCheckout) -> set[str]:
     old = {name: text_of(checkout.folder / name) for name in checkout.changed_files if JOB_FILE.search(name)}
     jobs = (name for name in old if old[name] and may_run(name))
     return {name for name in jobs if edited_lines(old[name], text_of(checkout.top / name))}
+
+
+def has_same_code(checkout: OldCheckout, name: str) -> bool:
+    """Return whether a Python file differs from the earlier commit's only in its comments and layout."""
+    with suppress(OSError, SyntaxError, ValueError):
+        files = (top / name for top in (checkout.folder, checkout.top))
+        return name.endswith(".py") and len({ast.dump(ast.parse(file.read_bytes())) for file in files}) == 1
+    return False
 
 
 def edited_lines(old: str, new: str) -> str:

@@ -5,12 +5,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sevenlink.calls.stage import files_of
 from sevenlink.core.git import (
     GitError,
+    committed_at,
     descends,
     earlier_name,
     files_changed_since,
@@ -217,15 +219,16 @@ def clean_commit_of(job: Job, run_id: str | None) -> str | None:
 def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
     """Return the commit of the job's stored baseline if the suite's files changed since then, and otherwise None.
 
-    The suite's files include its dataset and the code of its evaluators. The result is always None in a run that a
-    schedule or an event started.
+    The suite's files include its dataset and the code of its evaluators, and may be any for a suite that is
+    declared in Python. The result is always None in a run that a schedule or an event started.
     """
     commit = job.stored_baseline and job.stored_baseline.summary.commit
     if not commit or job.options.origin.get("trigger"):
         return None
     top = top_folder(job.declared().root)
     named = [*job.named_files, *files_of(job.scorers.values())]
-    is_edited = among(job.declared().root, named, top, files_changed_since(top, commit))
+    changed = files_changed_since(top, commit)
+    is_edited = among(job.declared().root, named, top, changed) or (changed and job.declared().file is None)
     return GitBaseline(reference, top, commit) if is_edited else None
 
 
@@ -257,10 +260,10 @@ def to_run_again(job: Job, reference: str) -> GitBaseline | None:
     if suite.system.recorded:
         return None
     rounds, cases = spec.baseline and spec.baseline.rounds, stored.records["cases"]
-    is_short = rounds and rounds < spec.policy.max_rounds
-    if is_short or (cases.sha256 != job.all_cases.sha256 and with_cases_put_back(job.all_cases, cases)[1]):
+    if rounds and rounds < spec.policy.max_rounds:
         return again
-    return None
+    is_edited = cases.sha256 != job.all_cases.sha256 and with_cases_put_back(job.all_cases, cases)[1]
+    return replace(again, stored=stored) if is_edited else None
 
 
 def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
@@ -298,8 +301,7 @@ def _run_at(job: Job, top: Path, commit: str) -> Entry | None:
 
 def _runs_at(job: Job, top: Path, commit: str) -> Iterator[tuple[Entry, RunRecord]]:
     """Yield the finished runs of the job's suite and variant that were made at a commit, newest first."""
-    committed = int(git(top, "rev-list", "--max-count=1", "--timestamp", commit).split()[0])
-    for entry, record in finished_runs(job.store, job.name, job.variant, since=committed - _CLOCKS_DIFFER_S):
+    for entry, record in finished_runs(job.store, job.name, job.variant, committed_at(top, commit) - _CLOCKS_DIFFER_S):
         if entry.kind == "run" and record["summary"].get("commit") == commit:
             yield entry, record
 

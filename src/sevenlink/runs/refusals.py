@@ -49,7 +49,7 @@ def check_meaning(suite: Suite, project: Project, stages: Mapping[str, Stage], c
     states no `match` although some cases expect no tool call. The default `match` would pass those cases whatever the
     system called.
     """
-    _check_config_is_read(suite, project, stages)
+    check_config_is_read(suite, project, stages)
     for evaluator in suite.evaluators:
         problem = None if evaluator.as_written else evaluator.mistyped()
         if problem:
@@ -58,7 +58,7 @@ def check_meaning(suite: Suite, project: Project, stages: Mapping[str, Stage], c
             _check_no_call_expected(evaluator, cases)
 
 
-def _check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> None:
+def check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> None:
     """Raise ConfigError if the user set a config value that the system never reads.
 
     Otherwise a run with `--set model=new` could approve a model that it never called. The values that are checked are

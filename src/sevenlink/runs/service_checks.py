@@ -3,9 +3,7 @@
 The earlier commit's copy has only the client. If the change is in the service, both sides would show it alike.
 """
 
-import ast
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from sevenlink.engine.job import Job
@@ -15,6 +13,7 @@ from sevenlink.runs.changed_files import (
     evaluators_files,
     files_matching,
     from_top,
+    has_same_code,
     may_run,
     other_changed_files,
     text_of,
@@ -58,19 +57,11 @@ def check_calls_no_changed_service(job: Job, system: System, old: Node, candidat
         return
     used = used_files(job, checkout, old, candidate)
     suspects = other_changed_files(job, checkout) | edited_jobs(checkout)
-    suspects -= {name for name in suspects & used if _has_same_code(checkout, name)}
+    suspects -= {name for name in suspects & used if has_same_code(checkout, name)}
     if suspects and BACKEND not in _unseen(old):
         suspects -= _only_the_clients(job, checkout, used)
     if suspects:
         raise CannotRun(f"it calls a service, which may be built from today's {min(suspects)}. {_NAME_THE_SERVICE}")
-
-
-def _has_same_code(checkout: OldCheckout, name: str) -> bool:
-    """Return whether a Python file differs from the earlier commit's only in its comments and layout."""
-    with suppress(OSError, SyntaxError, ValueError):
-        files = (top / name for top in (checkout.folder, checkout.top))
-        return name.endswith(".py") and len({ast.dump(ast.parse(file.read_bytes())) for file in files}) == 1
-    return False
 
 
 def _only_the_clients(job: Job, checkout: OldCheckout, used: set[str]) -> set[str]:
