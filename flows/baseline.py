@@ -26,7 +26,7 @@ from sevenlink.runs import baselines, job_checks, service_checks
 from sevenlink.runs.attempt import execute
 from sevenlink.runs.baseline_scores import has_masks, needs_scoring_again, with_new_scores, with_todays_cases
 from sevenlink.runs.changed_files import used_files
-from sevenlink.runs.git_baseline import how_to_store_a_run, run_of_commit
+from sevenlink.runs.commit_runs import how_to_store_a_run, run_of_commit
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.store import register
 from sevenlink.store.nodes import Node, records_of

@@ -22,8 +22,8 @@ from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.runs.changed_files import text_of
 from sevenlink.runs.copy_checks import Copy
-from sevenlink.runs.git_baseline import declared_name
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
+from sevenlink.runs.tracked_files import declared_name
 from sevenlink.store.nodes import Node
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Suite

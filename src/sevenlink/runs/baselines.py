@@ -21,6 +21,7 @@ from sevenlink.runs import git_baseline, last_allowed
 from sevenlink.runs.baseline_scores import compared_with, paired_with_run, score_records, scored_alike
 from sevenlink.runs.last_allowed import Line, is_blocked_by_comparison
 from sevenlink.runs.refusals import check_config_is_read
+from sevenlink.runs.tracked_files import tracked_digests
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.store.register import LATEST, Entry
@@ -180,7 +181,7 @@ def _line(job: Job) -> Line | None:
 
 def _with_commit(job: Job, reference: str) -> Job:
     commit = git_baseline.merge_base(job, reference)
-    job = replace(job, tracked=git_baseline.tracked_digests(job))
+    job = replace(job, tracked=tracked_digests(job))
     if commit is None:
         runs = last_allowed.good_runs(job.store, job.name, job.options.variant, _line(job))
         is_allowed = (best := next(runs, None)) and not last_allowed.is_unsigned_change(job.store, *best)

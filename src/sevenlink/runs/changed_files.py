@@ -11,9 +11,9 @@ from sevenlink.calls.stage import Stage, files_of
 from sevenlink.core import limits
 from sevenlink.core.git import GitError, git_listing
 from sevenlink.engine.job import Job
-from sevenlink.runs.git_baseline import JOB_FILE, NO_BEHAVIOUR
 from sevenlink.runs.old_checkout import OldCheckout
 from sevenlink.runs.prepare import own_files
+from sevenlink.runs.tracked_files import JOB_FILE, NO_BEHAVIOUR
 from sevenlink.store.nodes import Node
 from sevenlink.usercode.places import is_our_report, own_output_files
 

@@ -1,50 +1,31 @@
-"""Find the commit that a baseline such as `git:main` means, and the stored run of a commit."""
+"""Find the commit that a baseline such as `git:main` means."""
 
 import json
 import os
-import re
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from sevenlink.calls.stage import files_of
 from sevenlink.core.git import (
     GitError,
-    committed_at,
     descends,
-    earlier_name,
     files_changed_since,
     git,
-    git_listing,
     is_ci,
     is_shallow,
     resolved,
     shallow_error,
     top_folder,
 )
-from sevenlink.core.values import digest
 from sevenlink.engine.job import GitBaseline, Job
-from sevenlink.engine.reuse import is_within
 from sevenlink.errors import ConfigError
 from sevenlink.runs.baseline_scores import has_masks, needs_scoring_again, with_cases_put_back
-from sevenlink.runs.last_allowed import Line, RunRecord, finished_runs, is_bad, is_good
-from sevenlink.store import register
-from sevenlink.store.register import Entry
+from sevenlink.runs.commit_runs import clean_commit_of
+from sevenlink.runs.last_allowed import Line, finished_runs, is_bad, is_good
+from sevenlink.runs.tracked_files import among, change_nothing, declared_name, files_between, suite_at
 from sevenlink.summary import Summary
-from sevenlink.usercode.footprint import state_of
-from sevenlink.usercode.project import matching_paths
-from sevenlink.vocabulary import GIT_PREFIX, Status
-
-NO_BEHAVIOUR = re.compile(r"(^|/)(__pycache__|docs|tests?|\.github)/|(^|/)(README|CHANGELOG|LICENSE)[^/]*$")
-JOB_FILE = re.compile(
-    r"(^|/)(\.env|\.gitlab-ci|Makefile|Dockerfile|Jenkinsfile)|\.(env|sh)$"
-    r"|(\.github/|\.circleci/|compose|pipelines).*\.ya?ml$"
-)
-"""Matches the files that set variables and start services, such as a CI workflow."""
-_CLOCKS_DIFFER_S = 86_400
-_SKIPPED_COMMITS = 20  # how many commits are tried in the search for a stored run
+from sevenlink.vocabulary import GIT_PREFIX
 
 
 def merge_base(job: Job, reference: str) -> GitBaseline | None:
@@ -76,35 +57,9 @@ def merge_base(job: Job, reference: str) -> GitBaseline | None:
         if is_shallow(top):
             raise shallow_error(f"its history does not reach the merge base with {name}") from None
         raise ConfigError("no_merge_base", f"{name} and HEAD have no commit in common") from None
-    if commit == resolved(top, "HEAD") and (is_ci() or _change_nothing(job, top, files_changed_since(top, commit))):
+    if commit == resolved(top, "HEAD") and (is_ci() or change_nothing(job, top, files_changed_since(top, commit))):
         return None
     return GitBaseline(reference, top, commit)
-
-
-def _change_nothing(job: Job, top: Path, names: list[str]) -> bool:
-    """Return whether all these files are documentation, tests or workflows, and no part of the suite or its system."""
-    own = [*job.named_files, *files_of([*job.stages.values(), *job.scorers.values()])]
-    return all(map(NO_BEHAVIOUR.search, names)) and not among(job.declared().root, own, top, names)
-
-
-def tracked_digests(job: Job) -> dict[str, str]:
-    """Return a digest of the repository's `jobs`, such as workflows, and one of the `others` that may build a service.
-
-    Documentation, tests and the files of the suite and its evaluators are left out. The result is empty outside git.
-    """
-    try:
-        top = top_folder(job.declared().root)
-        lines = (line.split("\t", 1) for line in git_listing(top, "ls-files", "-z", "--stage"))
-        states = {name: state for state, name in lines}
-        states |= {name: state_of("file", str(top / name)) for name in files_changed_since(top, "HEAD")}
-    except GitError:
-        return {}
-    named = (*job.named_files, *files_of(job.scorers.values()))
-    own = {os.path.relpath(job.declared().root / each, top) for each in named}
-    return {
-        "jobs": digest([each for each in states.items() if JOB_FILE.search(each[0])]),
-        "others": digest([each for each in states.items() if not (each[0] in own or NO_BEHAVIOUR.search(each[0]))]),
-    }
 
 
 def before_the_change(job: Job, reference: str) -> GitBaseline | None:
@@ -179,41 +134,15 @@ def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
     return commit
 
 
-def _suite_at(job: Job, top: Path, commit: str) -> str:
-    """Return the text of the job's suite file at a commit, or an empty string if that commit has no such file."""
-    file = job.declared().file
-    with suppress(GitError):
-        if file and file.is_relative_to(top):
-            return git(top, "cat-file", "blob", f"{commit}:{earlier_name(top, commit, str(file.relative_to(top)))}")
-    return ""
-
-
 def _name_at(job: Job, top: Path, commit: str) -> str:
-    return declared_name(_suite_at(job, top, commit)) or job.name
-
-
-def declared_name(text: str) -> str | None:
-    """Return the `name` in the text of a suite file, which is not parsed since it may be of an earlier release."""
-    found = re.search(r"""(?m)^name: *["']?(.+?)["']? *(#.*)?$""", text)
-    return found[1] if found else None
+    return declared_name(suite_at(job, top, commit)) or job.name
 
 
 def _changes_gated_system(job: Job, top: Path, earlier: str, later: str | None) -> bool:
     """Return whether the commit `earlier` has the job's suite file, and `later` changed more than docs and tests."""
-    if not (later and _suite_at(job, top, earlier)):
+    if not (later and suite_at(job, top, earlier)):
         return False
-    return not _change_nothing(job, top, _files_between(top, earlier, later))
-
-
-def _files_between(top: Path, earlier: str, later: str) -> list[str]:
-    return git_listing(top, "diff-tree", "-r", "-z", "--name-only", earlier, later)
-
-
-def clean_commit_of(job: Job, run_id: str | None) -> str | None:
-    """Return the commit of a stored run of the job's suite, or None if the run is gone or had uncommitted edits."""
-    entries = (each for each in register.entries(job.store, job.name, kinds=None) if each.id == run_id)
-    summary: dict[str, Any] = next((register.read(job.store, each)["summary"] for each in entries), {})
-    return None if summary.get("dirty") else summary.get("commit")
+    return not change_nothing(job, top, files_between(top, earlier, later))
 
 
 def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
@@ -230,15 +159,6 @@ def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
     changed = files_changed_since(top, commit)
     is_edited = among(job.declared().root, named, top, changed) or (changed and job.declared().file is None)
     return GitBaseline(reference, top, commit) if is_edited else None
-
-
-def among(root: Path, patterns: Iterable[str], top: Path, names: Iterable[str]) -> set[str]:
-    """Return the files in `names` that match one of `patterns`, which are files, folders or globs.
-
-    The patterns are relative to the folder `root`, and the names to `top`. The files need not exist any more.
-    """
-    places = {place.resolve() for each in patterns for place in (root / each, *matching_paths(root, each))}
-    return {name for name in names if any(is_within(str(top / name), str(place)) for place in places)}
 
 
 def to_run_again(job: Job, reference: str) -> GitBaseline | None:
@@ -264,58 +184,3 @@ def to_run_again(job: Job, reference: str) -> GitBaseline | None:
         return again
     is_edited = cases.sha256 != job.all_cases.sha256 and with_cases_put_back(job.all_cases, cases)[1]
     return replace(again, stored=stored) if is_edited else None
-
-
-def run_of_commit(job: Job, baseline: GitBaseline) -> Entry | None:
-    """Return a complete stored run of the baseline's commit or of an equivalent earlier commit, or None.
-
-    A commit that CI skipped has no run. Its nearest ancestor with a run then serves, if the two differ only in
-    documentation, tests or workflows.
-    """
-    top = baseline.top
-    commits = git(top, "rev-list", "--first-parent", f"--max-count={_SKIPPED_COMMITS}", baseline.commit).split()
-    for commit in commits:
-        if not _change_nothing(job, top, _files_between(top, commit, commits[0])):
-            break
-        if entry := _run_at(job, top, commit):
-            return entry
-    return None
-
-
-def _run_at(job: Job, top: Path, commit: str) -> Entry | None:
-    """Return the newest complete run of the job's suite and variant at a commit, preferring one that passed, or None.
-
-    A run does not count if it had uncommitted edits, stopped early, had its content removed, or overrode a config value
-    that this job does not. Overriding the version is allowed.
-    """
-    ours, found = {*job.declared()._overridden, "version"}, None
-    for entry, record in _runs_at(job, top, commit):
-        summary = record["summary"]
-        is_whole = summary["status"] == Status.COMPLETE and not summary.get("stopped_early") and "removed" not in record
-        if is_whole and not summary.get("dirty") and ours.issuperset(record.get("checkout", {}).get("overridden", ())):
-            if is_good(job.store, entry, record):
-                return entry
-            found = found or entry
-    return found
-
-
-def _runs_at(job: Job, top: Path, commit: str) -> Iterator[tuple[Entry, RunRecord]]:
-    """Yield the finished runs of the job's suite and variant that were made at a commit, newest first."""
-    for entry, record in finished_runs(job.store, job.name, job.variant, committed_at(top, commit) - _CLOCKS_DIFFER_S):
-        if entry.kind == "run" and record["summary"].get("commit") == commit:
-            yield entry, record
-
-
-def how_to_store_a_run(job: Job, baseline: GitBaseline) -> str:
-    """Return the advice for a baseline commit of which no stored run can serve."""
-    for _, record in _runs_at(job, baseline.top, baseline.commit):
-        if record["summary"].get("dirty"):
-            name = record.get("checkout", {}).get("uncommitted") or "a file"
-            return (
-                f"The stored run of that commit cannot serve, since its checkout had uncommitted changes in {name}. "
-                "Run the suite there without those changes, with this store, and have git ignore what a job generates."
-            )
-    if job.declared().file and not _suite_at(job, baseline.top, baseline.commit):
-        return "That commit has no suite. Merge this one by itself, and later changes are compared with its run."
-    otherwise = "sign this run off to start from it" if baseline.stands_in_for_last_allowed else "name another baseline"
-    return f"No run of that commit is stored. Run the suite there, with this store, or {otherwise}."

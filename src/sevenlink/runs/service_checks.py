@@ -19,9 +19,9 @@ from sevenlink.runs.changed_files import (
     text_of,
     used_files,
 )
-from sevenlink.runs.git_baseline import among
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.prepare import own_files
+from sevenlink.runs.tracked_files import among
 from sevenlink.store.nodes import Node
 from sevenlink.systems import System
 from sevenlink.usercode.code import split_reference
