@@ -564,7 +564,7 @@ def test_a_module_that_a_client_imports_may_be_its_services_too(project, reposit
     repository.commit({"app.py": source, "suite.yaml": suite, "common.py": "", "cases.jsonl": cases(range(12))})
     repository.commit({"common.py": "# a comment"}, "harmless")
     assert project.run().exit_code == 0
-    for name, text in (("common.py", "WORSE = 1"), ("app.py", f"{source}WORSE = 1")):
+    for name, text in (("common.py", "WORSE = 1"), ("app.py", f"{source}WORSE = 1"), ("docs/page.md", "worse")):
         repository.git("switch", "-q", "main")
         repository.commit({name: text}, "change")
         run = project.run()
@@ -762,6 +762,16 @@ def test_a_variant_whose_difference_has_no_effect_is_no_baseline(project):
     assert "is the same system" in project.run(baseline="variant:labelled").headline
     with pytest.raises(sevenlink.ConfigError, match="url"):
         project.run(baseline="variant:unread")
+
+
+@pytest.mark.slow
+def test_a_harmless_branch_does_not_clear_a_main_that_was_never_allowed(project, repository):
+    for source, branch, code in ((app(30), None, 1), (app(30, "a comment"), "change", 0)):
+        repository.commit({"app.py": source}, branch)
+        assert project.run().exit_code == code
+    repository.git("switch", "-qC", "main")
+    repository.commit({"app.py": app(30, "another comment")})
+    assert project.run().exit_code == 1
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from sevenlink.engine.job import GitBaseline, Job
 from sevenlink.errors import ConfigError
 from sevenlink.runs.baseline_scores import has_masks, needs_scoring_again, with_cases_put_back
 from sevenlink.runs.commit_runs import clean_commit_of
-from sevenlink.runs.last_allowed import Line, finished_runs, is_bad, is_good
+from sevenlink.runs.last_allowed import Line, finished_runs, is_bad, is_good, is_unsigned_change
 from sevenlink.runs.tracked_files import among, change_nothing, declared_name, files_between, suite_at
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import GIT_PREFIX
@@ -129,7 +129,7 @@ def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
         if (is_untested or is_bad(summary)) and not is_good(job.store, entry, record):
             earlier = earlier or resolved(line.folder, f"{summary.commit}^")
             commit = earlier if earlier and descends(line.folder, commit, earlier) else commit
-        elif summary.baseline and summary.commit != line.commit:
+        elif summary.baseline and summary.commit != line.commit and not is_unsigned_change(job.store, entry, record):
             break
     return commit
 

@@ -55,10 +55,11 @@ def check_calls_no_changed_service(job: Job, system: System, old: Node, candidat
     """
     if job.declared().system.service_files is not None or not _calls_a_service(system, old):
         return
-    used = used_files(job, checkout, old, candidate)
-    suspects = other_changed_files(job, checkout) | edited_jobs(checkout)
+    used, is_backend = used_files(job, checkout, old, candidate), BACKEND in _unseen(old)
+    indexed = "docs" if is_backend else ""  # a search service may be built from the documentation
+    suspects = other_changed_files(job, checkout, also_in=indexed) | edited_jobs(checkout)
     suspects -= {name for name in suspects & used if has_same_code(checkout, name)}
-    if suspects and BACKEND not in _unseen(old):
+    if suspects and not is_backend:
         suspects -= _only_the_clients(job, checkout, used)
     if suspects:
         raise CannotRun(f"it calls a service, which may be built from today's {min(suspects)}. {_NAME_THE_SERVICE}")

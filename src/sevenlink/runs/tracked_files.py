@@ -38,7 +38,8 @@ def change_nothing(job: Job, top: Path, names: list[str]) -> bool:
 def tracked_digests(job: Job) -> dict[str, str]:
     """Return a digest of the repository's `jobs`, such as workflows, and one of the `others` that may build a service.
 
-    Documentation, tests and the files of the suite and its evaluators are left out. The result is empty outside git.
+    Tests, READMEs and the files of the suite and its evaluators are left out, but not `docs`, which a service may
+    search. The result is empty outside git.
     """
     try:
         top = top_folder(job.declared().root)
@@ -49,9 +50,10 @@ def tracked_digests(job: Job) -> dict[str, str]:
         return {}
     named = (*job.named_files, *files_of(job.scorers.values()))
     own = {os.path.relpath(job.declared().root / each, top) for each in named}
+    inert = {name for name in states if NO_BEHAVIOUR.search(name) and "docs/" not in name}
     return {
         "jobs": digest([each for each in states.items() if JOB_FILE.search(each[0])]),
-        "others": digest([each for each in states.items() if not (each[0] in own or NO_BEHAVIOUR.search(each[0]))]),
+        "others": digest([each for each in states.items() if each[0] not in own and each[0] not in inert]),
     }
 
 
