@@ -1,12 +1,13 @@
 """Make the calls that a run needs besides those of its own links, such as its baseline's, within the run's budget."""
 
 from dataclasses import replace
-from tempfile import TemporaryDirectory
+from pathlib import Path
 
 from sevenlink.engine.caller import Executor, NoCalls
 from sevenlink.engine.job import Given, Job
 from sevenlink.engine.link import Runner
 from sevenlink.engine.state import Halt, RunState
+from sevenlink.errors import EvidenceError
 from sevenlink.flows.old_system import Observation
 from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
@@ -14,6 +15,7 @@ from sevenlink.runs.baseline_scores import has_former_cases, with_recorded_outpu
 from sevenlink.runs.old_checkout import CannotRun
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Budget
+from sevenlink.usercode.processes import Processes
 from sevenlink.vocabulary import Status
 
 
@@ -53,11 +55,11 @@ class SideWork:
 
     def __init__(self, state: RunState) -> None:
         self._state = state
-        self._aside: TemporaryDirectory[str] | None = None
+        self._keeper = Processes()  # it removes the folder `_aside`, even if the run is killed
+        self._aside: Path | None = None
 
     def close(self) -> None:
-        if self._aside:
-            self._aside.cleanup()
+        self._keeper.close()
 
     def for_earlier(self, job: Job, cases: Record | None) -> Job:
         """Return the job with which to work on an earlier dataset's `cases`.
@@ -67,8 +69,10 @@ class SideWork:
         """
         if cases is None or not has_former_cases(cases, job.all_cases):
             return job
-        self._aside = self._aside or TemporaryDirectory(prefix="sevenlink-aside-")
-        return replace(job, aside=self._aside.name)
+        self._aside = self._aside or self._keeper.make_folder("sevenlink-aside-")
+        if self._aside is None:
+            raise EvidenceError("no_temporary_folder", "No temporary folder could be made. Check TMPDIR.")
+        return replace(job, aside=str(self._aside))
 
     def steps(self, job: Job, executor: Executor) -> Steps:
         runner = Runner(job, is_dry=self._state.is_dry)
