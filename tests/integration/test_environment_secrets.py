@@ -87,7 +87,7 @@ def answer(x, config):
 
 def check(output, config):
     if output in os.environ:
-        raise ValueError(os.environ[output])
+        raise ValueError(os.environ[output], config)
     return False, output
 """
 
