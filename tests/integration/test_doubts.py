@@ -9,7 +9,7 @@ from support.transcripts import chat
 
 import sevenlink
 from sevenlink.evaluators.checks import KINDS
-from sevenlink.runs.doubts import is_plainly_a_harm
+from sevenlink.runs.directions import is_plainly_a_harm
 
 OK = {"type": "exact_match", "criterion": "ok"}
 PYTHON = {"type": "python", "criterion": "ok", "callable": "checks:ok"}

@@ -18,8 +18,9 @@ from sevenlink.core.secrets import redact
 from sevenlink.core.values import dumps, loads, storable
 from sevenlink.errors import ConfigError
 from sevenlink.evaluators.base import Evaluator, texts_within, without_settings
-from sevenlink.evaluators.parameters import FURTHER, IN_ORDER, Parameters, parameters_of, sought_in_output
+from sevenlink.evaluators.parameters import FURTHER, IN_ORDER, Parameters, parameters_of
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
+from sevenlink.evaluators.sought_texts import sought_in_output
 from sevenlink.records.spec import Criterion
 from sevenlink.usercode.calling import describe, invoke
 from sevenlink.usercode.code import Code

@@ -98,7 +98,7 @@ class JsonSchema(Evaluator):
         return self.doubt_and_slip(lambda: jobs)[0]
 
     def doubt_and_slip(self, jobs: Callable[[], Iterator[Args]]) -> tuple[str | None, str | None]:
-        from sevenlink.evaluators.schema_checks import Coverage
+        from sevenlink.evaluators.schema_coverage import Coverage
 
         keywords = set(self.json_schema) if isinstance(self.json_schema, dict) else set()
         must_be_object = keywords & _OF_OBJECTS and not keywords & _GIVING_A_TYPE

@@ -20,8 +20,8 @@ from sevenlink.records.spec import BaselineReview
 from sevenlink.runs import git_baseline, last_allowed
 from sevenlink.runs.baseline_scores import compared_with, paired_with_run, score_records, scored_alike
 from sevenlink.runs.last_allowed import Line, is_blocked_by_comparison
-from sevenlink.runs.refusals import check_config_is_read
 from sevenlink.runs.tracked_files import tracked_digests
+from sevenlink.runs.unread_config import check_config_is_read
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.store.register import LATEST, Entry

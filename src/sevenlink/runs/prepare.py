@@ -25,12 +25,12 @@ from sevenlink.runs.doubts import ADD_COMPARISON, uses_baseline, with_doubts
 from sevenlink.runs.last_allowed import decided_with, finished_runs, is_signed_off
 from sevenlink.runs.refusals import (
     check_eligible,
-    check_evaluators_read_config,
     check_harms_are_not_rewarded,
     check_meaning,
     check_rules_can_fail,
     check_trials,
 )
+from sevenlink.runs.unread_config import check_evaluators_read_config
 from sevenlink.store import register
 from sevenlink.store.judge_history import checks_of
 from sevenlink.store.nodes import Node, NodeFacts
