@@ -237,7 +237,8 @@ def later(trials: int) -> None:
             passed = random.random(len(is_later)) < 0.6
             is_hit = random.random(len(is_later)) < np.where(is_later & ~passed, later_hits, hits)
             verdicts = 1.0 * (passed == is_hit)
-            found += unlike_hit_rate(1.0 * passed, verdicts, None, is_later, ALPHA * FOR_LATER_LABELS) is not None
+            labels = passed.astype(np.float64)
+            found += unlike_hit_rate(labels, verdicts, None, is_later, ALPHA * FOR_LATER_LABELS) is not None
         return found / trials
 
     for earlier, added, hits in product((100, 2000), (10, 50, 500), (0.75, 0.95)):
