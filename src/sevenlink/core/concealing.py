@@ -16,7 +16,8 @@ from sevenlink.core import credentials, secrets
 from sevenlink.core.credentials import is_secret
 from sevenlink.core.guessing import short_digest, unguessable
 from sevenlink.core.plain_values import typed_secret_parts
-from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, URL_KEYS, remember
+from sevenlink.core.references import URL_KEYS, refers_to_secret
+from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, remember
 from sevenlink.core.setting_digests import counted
 from sevenlink.core.values import dumps, loads
 
@@ -199,7 +200,7 @@ def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
             whole = REFERENCE.sub(lambda found: os.environ.get(found[1]) or found[0], text)
             if value == stored:
                 is_named = name in URL_KEYS or credentials.is_secret_parameter(name, whole) or is_read_late(name)
-                is_hidden = is_named or (secrets.refers_to_secret(text) and not secrets.is_suspected(text))
+                is_hidden = is_named or (refers_to_secret(text) and not secrets.is_suspected(text))
             else:
                 is_hidden = stored != _as_precaution(text)
             yield unguessable(whole, str(stored)) if is_hidden else whole

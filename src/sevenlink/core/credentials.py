@@ -2,7 +2,7 @@
 
 import re
 
-from sevenlink.core.plain_values import snake_case, typed_secret_parts
+from sevenlink.core.plain_values import BASE64, is_plainly_random, snake_case, typed_secret_parts
 from sevenlink.core.values import lazy_pattern
 
 MAY_BE_KEY = re.compile(r"(?i)key|token|secret|pass|auth|sig|cred|cookie|session|jwt|bearer|^code\b")
@@ -33,10 +33,8 @@ CREDENTIAL_VALUE = lazy_pattern(
 SCHEME = re.compile(r"(?i)^(bearer|basic|token|api-?key|key) +")
 
 _AFTER_A_SCHEME = lazy_pattern(r"\b((?i:bearer|basic) +)(?![A-Z]?[a-z-]+\b(?![+/=~]|\.\w))[\w.~+/=-]{8,}")
-_BASE64 = lazy_pattern(r"[A-Za-z\d+/]{32,}=*")
 _TOKEN = lazy_pattern(r"[\w-]{16,}(?:\.[\w-]{8,}\.[\w-]*)?")
 _RUN = lazy_pattern(r"[A-Za-z\d]{16,}")
-_WORD_OR_NUMBER = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 
 
 def masked_keys(text: str, mask: str) -> str:
@@ -46,16 +44,11 @@ def masked_keys(text: str, mask: str) -> str:
     letters and digits in a row do not form words and numbers.
     """
 
-    def is_random(run: str) -> bool:
-        parts = _WORD_OR_NUMBER.findall(run)
-        numbers = sum(map(str.isdecimal, parts))
-        return sum(map(len, parts)) < len(parts) * (4 if numbers > 2 else 3 if numbers else 2.5)
-
     def is_key(token: str) -> bool:
-        return bool(CREDENTIAL_VALUE.fullmatch(token)) or any(map(is_random, _RUN.findall(token)))
+        return bool(CREDENTIAL_VALUE.fullmatch(token)) or any(map(is_plainly_random, _RUN.findall(token)))
 
     text = _AFTER_A_SCHEME.sub(lambda found: found[1] + mask, text)
-    text = _BASE64.sub(lambda found: mask if is_random(found[0]) and not found[0].islower() else found[0], text)
+    text = BASE64.sub(lambda found: mask if is_plainly_random(found[0]) and not found[0].islower() else found[0], text)
     return _TOKEN.sub(lambda found: mask if is_key(found[0]) else found[0], text)
 
 

@@ -50,6 +50,8 @@ _LOGIN = lazy_pattern(r"://(?:[^/?#@:\s]*:)?([^/?#\s]+)@")
 _ASSIGNED = lazy_pattern(r"""(\w+)["']?\s*[=:]\s*(?:"([^"]+)"|'([^']+)'|([^\s;&,"'{}]+))""")
 _PIECE = lazy_pattern(r"""[^\s;&,=:/?@"'{}\[\]\\]+""")
 _ORDINARY = lazy_pattern(r"[A-Za-z\d]{1,7}|\d{8}|[A-Z]{1,15}|[a-z]{1,20}|(?:[A-Z]{0,3}[a-z]{3,15}){1,5}+[A-Z]{0,3}")
+BASE64 = lazy_pattern(r"[A-Za-z\d+/]{32,}=*")
+_WORD_OR_NUMBER = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _UNSPEAKABLE = lazy_pattern(r"(?i)[b-df-hj-np-tv-xz]{6}")
 _MIXED = lazy_pattern(r"(?i)[a-z]\d+[a-z]|\d[a-z]+\d")
 _PHRASE = lazy_pattern(r"(?=.{21})[A-Za-z]{3,}(?:[-_][A-Za-z]{3,}){2,}(?:[-_]?\d+)?")  # of three or more words
@@ -101,7 +103,7 @@ def secret_parts(name: str, value: str) -> list[str]:
             parts += [each for each in values if not _SWITCH.fullmatch(each)]
     words = snake_case(name)
     if is_secret or _ACCESS_NAME.search(words) or not _SETTING_NAME.search(words):
-        parts += filter(_looks_random, _PIECE.findall(_HOST.sub("", searched)))
+        parts += filter(_may_be_random, _PIECE.findall(_HOST.sub("", searched)))
         is_secret |= len(value) < 200 and _looks_like_a_password(words, value)
     return list(dict.fromkeys([value, *parts, *map(unquote, parts)])) if is_secret or parts else []
 
@@ -173,12 +175,8 @@ def _is_generated(value: str) -> bool:
 
 def is_hard_to_guess(secret: str, shown: str) -> bool:
     """Return whether a secret has a random-looking piece of at least 16 characters that is not also in `shown`."""
-    pieces = _PIECE.findall(secret[:_LONGEST_VALUE].replace("/", "+" if _is_base64(secret) else "/"))
-    return any(len(each) >= _SHORTEST_UNGUESSABLE and each not in shown and _looks_random(each) for each in pieces)
-
-
-def _is_base64(text: str) -> bool:
-    return bool(re.fullmatch(r"[A-Za-z\d+/]{32,}=*", text))
+    pieces = _PIECE.findall(secret[:_LONGEST_VALUE].replace("/", "+" if BASE64.fullmatch(secret) else "/"))
+    return any(len(each) >= _SHORTEST_UNGUESSABLE and each not in shown and _may_be_random(each) for each in pieces)
 
 
 def names_a_password(name: str) -> bool:
@@ -207,7 +205,7 @@ def is_ordinary_word(text: str) -> bool:
 
     A secret of this kind could appear in an output by chance.
     """
-    return text.isalpha() and not _looks_random(text)
+    return text.isalpha() and not _may_be_random(text)
 
 
 def _names_a_secret(name: str) -> bool:
@@ -242,7 +240,21 @@ def _is_path(value: str) -> bool:
     return os.path.isdir(top[0]) if top else os.path.isfile(value)
 
 
-def _looks_random(piece: str) -> bool:
+def is_plainly_random(run: str) -> bool:
+    """Return whether a run of letters and digits falls into parts that are too short to be words and numbers.
+
+    This is the test for free text, such as an error, so in doubt the answer is no, as for `Qwen2ForCausalLM`.
+    """
+    parts = _WORD_OR_NUMBER.findall(run)
+    numbers = sum(map(str.isdecimal, parts))
+    return sum(map(len, parts)) < len(parts) * (4 if numbers > 2 else 3 if numbers else 2.5)
+
+
+def _may_be_random(piece: str) -> bool:
+    """Return whether a piece of a value is anything but ordinary words and short numbers.
+
+    This is the test for a value that could be a password, so in doubt the answer is yes, as for `Summer2024`.
+    """
     runs = re.findall(r"[A-Za-z\d]+", piece)
     is_odd = any(not _ORDINARY.fullmatch(run) or _UNSPEAKABLE.search(run) for run in runs)
     is_grouped = sum(bool(_MIXED.search(run)) for run in runs) > 1 or bool(_LICENCE_KEY.fullmatch(piece))

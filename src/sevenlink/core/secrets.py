@@ -8,7 +8,7 @@ import json
 import os
 import re
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
@@ -17,7 +17,6 @@ from sevenlink.core.credentials import (
     SCHEME,
     is_credential,
     is_credential_parameter,
-    is_secret_name,
     is_secret_parameter,
     masked_keys,
 )
@@ -25,7 +24,6 @@ from sevenlink.core.guessing import unguessable
 from sevenlink.core.plain_values import (
     is_hard_to_guess,
     is_ordinary_word,
-    is_unexplained_word,
     names_a_password,
     secret_parts,
 )
@@ -35,12 +33,11 @@ from sevenlink.errors import ConfigError
 MASK = "[redacted]"
 REFERENCE = re.compile(r"\$\{(?:secret:(?:maybe:)?)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 MARKED = re.compile(r"(?<!\$)\$\{secret:(?:maybe:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
-SUSPECTED = "${secret:maybe:"  # the start of a reference to a value that nothing shows to be a secret (see `expand`)
+SUSPECTED = "${secret:maybe:"  # starts a reference to a value that nothing shows to be a secret (`references.expand`)
 SECRET_NAME = re.compile(
     r"(?i)(api|access|subscription|private)[_-]?key$|secret|password|^(proxy-)?authorization$|^cookie$"
     r"|(^|auth|access|api|bearer|session|hf)[_-]?token$"
 )
-URL_KEYS = ("url", "base_url", "path", "dataset")
 
 URL_LOGIN = lazy_pattern(r"(?<=://)[^/?#]*(?=@)")
 SHORTEST, _SHORTEST_IN_VARIABLES, _SHORTEST_IN_OUTPUTS, _SHORTEST_FOUND = 4, 6, 8, 12
@@ -84,6 +81,15 @@ def remember(secret: str, *, is_certain: bool = False, in_outputs: bool = True) 
         if is_certain or (in_outputs and len(secret) >= _SHORTEST_IN_OUTPUTS):
             _mask_in_outputs(encodings)
     return secret
+
+
+def suspect(value: str) -> None:
+    """Register a value that nothing shows to be a secret, so that it is masked in errors and messages only."""
+    _suspected.add(value)
+
+
+def is_known(value: str) -> bool:
+    return value in _known
 
 
 def _mask_in_outputs(secrets: Iterable[str]) -> None:
@@ -279,72 +285,15 @@ def is_suspected(text: str) -> bool:
 def _revealed(reference: re.Match[str], *, is_certain: bool = False) -> str:
     value, is_marked = variable_value(reference).strip(), bool(MARKED.match(reference[0]))
     if is_suspected(reference[0]):
-        _suspected.update([value] if len(value) >= SHORTEST else [])
+        if len(value) >= SHORTEST:
+            suspect(value)
         return value
     if is_marked and 0 < len(value) < SHORTEST:
         message = f"the secret in {reference[1]} has under {SHORTEST} characters, too few to be masked"
         raise ConfigError("secret_too_short", message)
-    if value not in _known:
+    if not is_known(value):
         remember_variable(reference[1], value)
     return remember(value, is_certain=is_certain or is_marked)
-
-
-def expand(text: str, *, marks_credentials: bool = False, config_keys: Sequence[str] = ()) -> str:
-    """Replace each `${NAME}` with the value of that environment variable. `$${` stands for a literal `${`.
-
-    A `${secret:NAME}` is left as it is. With `marks_credentials`, a `${NAME}` whose value may be a secret is not
-    expanded either: it becomes `${secret:NAME}`.
-
-    `config_keys` are the keys that lead to a value in `config`. There, a `${NAME}` without a default that gives an
-    unexplained word (`is_unexplained_word`) is a secret too if one of those keys says so. Otherwise it is only
-    suspected, and becomes `${secret:maybe:NAME}`. Most such values are ordinary settings, so they stay in outputs.
-
-    Raise a ConfigError if a variable is not set and has no `:-default`.
-    """
-
-    def public(reference: re.Match[str]) -> str:
-        value, is_marked = variable_value(reference), bool(MARKED.match(reference[0]))
-        is_key = is_marked or (marks_credentials and may_be_secret(reference[1], value))
-        if not is_key:
-            if not (config_keys and reference[2] is None):
-                return value
-            if not is_unexplained_word(key := config_keys[-1], reference[1], value.strip()):
-                return value
-            if not (may_be_secret(key, value) or names_a_password(key) or any(map(is_secret_name, config_keys))):
-                _suspected.add(value.strip())
-                return SUSPECTED + reference[0][2:]
-        remember_variable(reference[1], value)  # now, so that no digest is made before it is known as a secret
-        remember(value.strip(), is_certain=True)
-        return reference[0] if is_marked else "${secret:" + reference[0][2:]
-
-    first, *escaped = (REFERENCE.sub(public, part) for part in text.split("$${"))
-    return first + "".join(("$${" if part.startswith("secret:") else "${") + part for part in escaped)
-
-
-def expand_url(url: str) -> str:
-    """Replace each `${NAME}` in a URL by its environment variable, except where the value could be a secret.
-
-    A `${secret:NAME}` stays a reference, as does a `${NAME}` that supplies part of the login or the query. A `${NAME}`
-    in the path of a web address, as in a webhook, is rewritten to `${secret:NAME}` if its value may be a secret.
-    """
-
-    def public(reference: re.Match[str]) -> str:
-        before, after = (
-            REFERENCE.sub(variable_value, side) for side in (url[: reference.start()], url[reference.end() :])
-        )
-        value = variable_value(reference)
-        whole = before + value + after
-        login = URL_LOGIN.search(whole)
-        in_login = login and len(before) < login.end() and len(before) + len(value) > login.start()
-        is_url = "://" in whole or whole.startswith("{{")  # a placeholder may stand for the scheme and host
-        in_path = whole.startswith(("http://", "https://")) and "/" in (before + value).partition("://")[2]
-        in_path = in_path and "?" not in before and not MARKED.match(reference[0])
-        if in_path and may_be_secret(reference[1], public_url(value)):
-            return "${secret:" + reference[0][2:]
-        is_secret_part = in_login or MARKED.match(reference[0]) or (is_url and "?" in before + value)
-        return reference[0] if is_secret_part else value
-
-    return REFERENCE.sub(public, url)
 
 
 def reveal(text: str, escape: Callable[[str], str] = str, *, is_certain: bool = False) -> str:
@@ -378,18 +327,12 @@ def reveal_url(url: str) -> str:
 
 def variable_for_digest(name: str, value: str) -> str:
     """Return what stands for an environment variable's value in a digest, so that no secret can be guessed from it."""
-    return unguessable(value) if value.strip() in _known or may_be_secret(name, value) else value
+    return unguessable(value) if is_known(value.strip()) or may_be_secret(name, value) else value
 
 
 def holds_guessable(text: str) -> bool:
     """Return whether a text contains a registered secret that is not hard to guess."""
     return any(each in text and not is_hard_to_guess(each, "") for each in _known)
-
-
-def refers_to_secret(text: str) -> bool:
-    """Return whether a text has a `${secret:NAME}`, or a `${NAME}` whose value may be a secret."""
-    values = ((name, os.environ.get(name, "")) for name, _ in REFERENCE.findall(text))
-    return bool(MARKED.search(text)) or any(may_be_secret(*each) for each in values)
 
 
 def public_url(url: str) -> str:

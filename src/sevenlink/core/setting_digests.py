@@ -12,16 +12,15 @@ from sevenlink.core.credentials import (
     is_secret_parameter,
 )
 from sevenlink.core.guessing import short_digest, unguessable
+from sevenlink.core.references import expand, refers_to_secret
 from sevenlink.core.secrets import (
     MARKED,
     MASK,
     QUERY_PAIR,
     REFERENCE,
     URL_LOGIN,
-    expand,
     is_suspected,
     public_url,
-    refers_to_secret,
     variable_value,
     without_credentials,
 )

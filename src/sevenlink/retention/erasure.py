@@ -41,7 +41,6 @@ from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import signature_path
 from sevenlink.store.objects import Store, slug, stamped
 from sevenlink.store.segments import REPLIES
-from sevenlink.vocabulary import CLEAN_DATASET
 
 _RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 
@@ -245,7 +244,7 @@ class Erasure:
         if signoffs.FOLDER in made.other_files:
             made.notes.append("A sign-off that holds the text is removed too, so its run is no longer released.")
         if self.removals or others:
-            made.notes.append(CLEAN_DATASET)
+            made.steps.append("Remove the data from your dataset too, or the next run stores it again.")
         if isinstance(self.sought, Case):
             gone = {each.run.id for each in self.removals if each.tombstone.removed == "expired"}
             made.notes += still_shown(run for run in self.runs if run.files and run.tombstones and run.id not in gone)

@@ -229,6 +229,7 @@ class Report:
     other_files: dict[str, int] = field(default_factory=dict)  # how many, by the store's folder
     kept: dict[str, str] = field(default_factory=dict)  # why, by run id
     notes: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)  # what the user should do next
     unresolved: list[str] = field(default_factory=list)  # where the data may still be
 
     @property
@@ -237,8 +238,8 @@ class Report:
 
     def data(self) -> dict[str, Any]:
         kept = [{"run_id": run_id, "reason": reason} for run_id, reason in self.kept.items()]
-        shown = {name: getattr(self, name) for name in ("runs", "other_files", "notes", "unresolved", "exit_code")}
-        return {"dry_run": not self.is_done, "kept": kept, **shown}
+        shown = {name: getattr(self, name) for name in ("runs", "other_files", "unresolved", "exit_code")}
+        return {"dry_run": not self.is_done, "kept": kept, "notes": [*self.notes, *self.steps], **shown}
 
 
 def report(removals: list[Removal], order: Order, *, is_done: bool) -> Report:

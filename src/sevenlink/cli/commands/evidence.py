@@ -159,7 +159,7 @@ def expire(arguments: Arguments) -> Outcome:
         keep_labels=arguments.keep_labels,
         **_removal_options(arguments),
     )
-    return Outcome(done.data(), removal_lines(done.data()), done.exit_code)
+    return Outcome(done.data(), removal_lines(done.data(), done.notes, done.steps), done.exit_code)
 
 
 def register_erase(commands: Commands) -> None:
@@ -175,4 +175,4 @@ def erase(arguments: Arguments) -> Outcome:
     from sevenlink.report.text.evidence import removal_lines
 
     done = api.erase(case=arguments.case, text=arguments.text, **_removal_options(arguments))
-    return Outcome(done.data(), removal_lines(done.data()), done.exit_code)
+    return Outcome(done.data(), removal_lines(done.data(), done.notes, done.steps), done.exit_code)

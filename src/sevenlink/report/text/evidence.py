@@ -11,7 +11,6 @@ from sevenlink.core.values import STARTS_LIKE_A_FORMULA
 from sevenlink.report.text.listings import commit_cell, filled_columns, stopped_notes, version_cell
 from sevenlink.report.text.screen import columns, wrap
 from sevenlink.report.words import signoff
-from sevenlink.vocabulary import CLEAN_DATASET
 
 if TYPE_CHECKING:
     from sevenlink.evidence.verification import Audit, Verification
@@ -201,7 +200,7 @@ def export_lines(exported: dict[str, Any]) -> list[str]:
     ]
 
 
-def removal_lines(removal: dict[str, Any]) -> list[str]:
+def removal_lines(removal: dict[str, Any], notes: list[str], steps: list[str]) -> list[str]:
     runs, others = removal["runs"], removal["other_files"]
     table = [
         [
@@ -214,9 +213,8 @@ def removal_lines(removal: dict[str, Any]) -> list[str]:
     ]
     lines = [*columns([["run", "started (UTC)", "removes", "suite"], *table]), ""] if runs else []
     lines += [line for each in removal["kept"] for line in wrap(f"{each['reason']}.", f"Kept {each['run_id']}: ", "  ")]
-    for note in removal["notes"]:
-        lines += wrap(note, "Next: " if note == CLEAN_DATASET else "Note: ", "  ")
-    lines += [line for text in removal["unresolved"] for line in wrap(text, "NOT ERASED: ", "  ")]
+    for label, texts in (("Note: ", notes), ("Next: ", steps), ("NOT ERASED: ", removal["unresolved"])):
+        lines += [line for text in texts for line in wrap(text, label, "  ")]
     if not (runs or others):
         return [*lines, "There is nothing to remove."]
     parts = [f"{sum(run['bytes'] for run in runs) / 1e6:,.1f} MB of {count(len(runs), 'run')}"]
