@@ -24,9 +24,16 @@ from scipy.stats import binom
 from sevenlink import stats
 from sevenlink.analysis.judge_validation import FOR_LATER_LABELS, unlike_hit_rate
 from sevenlink.labels.lapses import MORE_ASKINGS, PER_SIDE, SUSPICIOUS
-from sevenlink.stats.drift import has_drifted
 from sevenlink.stats.interval import Floats, Groups
-from sevenlink.stats.judges import FOR_DIFFERENCE, FOR_EACH_HIT_RATE, Carried, Verdicts, carried, corrected_difference
+from sevenlink.stats.judges import (
+    FOR_DIFFERENCE,
+    FOR_EACH_HIT_RATE,
+    Carried,
+    Verdicts,
+    carried,
+    corrected_difference,
+    has_drifted,
+)
 from sevenlink.stats.strata import Sample, Strata, own_labels
 
 ALPHA = 0.025

@@ -14,9 +14,9 @@ from sevenlink.engine.outcome import summarise
 from sevenlink.engine.provenance import checkout, requester, with_files_read
 from sevenlink.engine.state import RunState
 from sevenlink.engine.system_changes import changes_of, model_change
+from sevenlink.evidence.attempts import attempt
 from sevenlink.evidence.bundle import document_digests, predicate, write_bundle
 from sevenlink.evidence.chain import earlier_runs
-from sevenlink.evidence.findings import attempt
 from sevenlink.evidence.redacted_copy import redacted_documents
 from sevenlink.evidence.signoffs import with_signoffs
 from sevenlink.evidence.trust import inputs_signed_by, left_out

@@ -5,7 +5,8 @@ from typing import Annotated, get_args, get_origin, get_type_hints
 import pytest
 
 from sevenlink.readers.bodies import meaning_of
-from sevenlink.readers.parts import MEANING_OF_KEY, MEANING_OF_TYPE, hosted_name
+from sevenlink.readers.parts import MEANING_OF_KEY, MEANING_OF_TYPE
+from sevenlink.readers.tool_names import hosted_name
 
 pytestmark = pytest.mark.slow  # importing the SDKs takes seconds
 

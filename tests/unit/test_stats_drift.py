@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sevenlink.stats.drift import has_drifted
+from sevenlink.stats.judges import has_drifted
 
 LABELS = np.repeat([0.0, 1.0], 10)
 

@@ -247,7 +247,7 @@ def comparisons(scores: Scores) -> list[Fields]:
         {"id": metric.id, "slice": label, **pairs.compare(metric, cases, scores.spec.alpha)}
         for label, cases in scores.whole_and_slices()
         for metric in scores.spec.all_metrics().values()
-        if metric.form.compares and not metric.form.per_class
+        if metric.form.compares_as_a_whole
         if not any(each.is_pairwise and each.name == metric.source for each in scores.spec.criteria)
     ]
 

@@ -24,6 +24,7 @@ from sevenlink.records.spec import BaselineReview
 from sevenlink.records.where import show_where
 from sevenlink.vocabulary import (
     BASELINE_NOT_RUN,
+    COUNTS,
     DOUBT,
     DRIFT,
     MISSING_CASES,
@@ -360,7 +361,7 @@ class Decider:
             series = whole.take(cases)._replace(rounds=self.spec.rounds.made)
         fields = estimate(metric, series, alpha) if is_part else self._inferred[False, metric.id]
         if rule.max_failures is not None:
-            counts = {name: fields[name] for name in ("total", "eligible", "observed", "missing")}
+            counts = {name: fields[name] for name in COUNTS}
             if (series.passed != series.passed).sum() > (series.values != series.values).sum():
                 return counts | {
                     "refusal": "no_pass_mark",

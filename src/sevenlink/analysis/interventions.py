@@ -21,10 +21,9 @@ from sevenlink.core.display import clip, count
 from sevenlink.core.documents import document_ids, relevant_ids
 from sevenlink.core.values import loads
 from sevenlink.records.record import Record
-from sevenlink.records.schemas import SCHEMAS
+from sevenlink.records.schemas import ARMS, SCHEMAS
 
 GOLD_CONTEXT, TOP_K, RERANKER = "gold-context", "top-k", "reranker"
-ARMS = ("control", "treatment")
 
 # The factors, in the order in which they are tried. Each has its basis, and says what its cases have in common.
 _FACTORS = {

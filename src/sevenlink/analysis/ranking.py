@@ -40,7 +40,7 @@ def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:
         raise ConfigError("no_such_metric", "the systems share no metric. Give their scores the same name.")
     if metric_id is None:
         gated = [shared[rule.metric] for rule in specs[0].policy.rules if rule.metric in shared]
-        names = [each.id if _can_rank(each) else each.source for each in (*gated, *shared.values())]
+        names = [each.id if each.form.compares_as_a_whole else each.source for each in (*gated, *shared.values())]
         candidates = [shared[name] for name in names if name in shared]
         return next((each for each in candidates if specs[0].criterion(each.source)), candidates[0])
     if metric_id not in shared:
@@ -48,15 +48,13 @@ def metric_to_rank(specs: Sequence[Spec], metric_id: str | None) -> Metric:
             "no_such_metric", f"not every system has a metric {metric_id!r}. {nearest(metric_id, shared)}"
         )
     metric = shared[metric_id]
-    if not _can_rank(metric):
+    if not metric.form.compares_as_a_whole:
         why = "a value for each class, and none for the whole" if metric.form.per_class else "no paired interval"
-        others = ", ".join(name for name, each in shared.items() if each.source == metric.source and _can_rank(each))
+        others = ", ".join(
+            name for name, each in shared.items() if each.source == metric.source and each.form.compares_as_a_whole
+        )
         raise ConfigError("no_such_metric", f"{metric_id} cannot be ranked, since it has {why}. Choose from: {others}.")
     return metric
-
-
-def _can_rank(metric: Metric) -> bool:
-    return metric.form.compares and not metric.form.per_class
 
 
 def ranked(systems: Sequence[RankedSystem], metric: Metric, alpha: float) -> tuple[list[Fields], list[str]]:

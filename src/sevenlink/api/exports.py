@@ -30,6 +30,7 @@ from sevenlink.store import register
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.objects import Folder, Store, empty_folder, stamped
 from sevenlink.verify.sandbox import Sandbox
+from sevenlink.vocabulary import COUNTS
 
 _text, _number, _count = pa.string(), pa.float64(), pa.int64()
 _OF_RUN = {
@@ -45,7 +46,7 @@ _OF_METRIC = {
     **dict.fromkeys(("metric", "slice"), _text),
     **dict.fromkeys(("estimate", "lower", "upper"), _number),
     "method": _text,
-    **dict.fromkeys(("total", "eligible", "observed", "missing"), _count),
+    **dict.fromkeys(COUNTS, _count),
 }
 _COLUMNS = pa.schema(_OF_RUN | _OF_METRIC)
 

@@ -1,6 +1,5 @@
 """Run a suite, try it on a few cases, or say what a run would do."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from sevenlink.calls.stage import CallError
 from sevenlink.core import content
 from sevenlink.core.secrets import masked, redact
-from sevenlink.core.values import as_text, dumps, loads
+from sevenlink.core.values import as_text, dumps, is_switched_on, loads
 from sevenlink.engine.job import Job, Options
 from sevenlink.engine.state import Progress
 from sevenlink.errors import ConfigError, EvidenceError, nearest
@@ -123,7 +122,7 @@ def plan(
 
 def is_direct(direct: bool | None) -> bool:
     """Return whether to run without Prefect: `direct` if it is given, and otherwise SEVENLINK_DIRECT."""
-    return os.environ.get("SEVENLINK_DIRECT", "").lower() not in ("", "0", "false") if direct is None else direct
+    return is_switched_on("SEVENLINK_DIRECT") if direct is None else direct
 
 
 def try_cases(

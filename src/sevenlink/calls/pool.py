@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from contextvars import Context, copy_context
 
+from sevenlink.calls.pacing import Spacing
 from sevenlink.calls.retries import ATTEMPTS, ATTEMPTS_AT_A_LIMIT, LOOP_ADVICE, Retry, classify
 from sevenlink.calls.seam import tapped
 from sevenlink.calls.stage import Args, CallError, Row, Stage, timed_out
@@ -27,25 +28,6 @@ _LEASE_S = 1.5  # workers wait when results were not collected for this long, as
 _BACKLOG_BYTES = 4 * MB
 _ABANDONED = 1000
 _UNPAID = Row()
-
-
-class Spacing:
-    """Lets threads start their calls one at a time, at no more than a stage's `requests_per_minute`."""
-
-    def __init__(self, requests_per_minute: float | None) -> None:
-        self._gap_s = 60 / requests_per_minute if requests_per_minute else 0.0
-        self._lock, self._next_start = threading.Lock(), 0.0
-
-    def wait_turn(
-        self, sleep: Callable[[float], bool | None] = time.sleep, other_wait_s: Callable[[], float] = lambda: 0
-    ) -> bool:
-        """Wait until the next call is due and `other_wait_s()` is 0. Return False as soon as `sleep` returns True."""
-        with self._lock:
-            while (wait_s := max(self._next_start - time.monotonic(), other_wait_s())) > 0:
-                if sleep(wait_s):
-                    return False
-            self._next_start = time.monotonic() + self._gap_s
-        return True
 
 
 class Pool:

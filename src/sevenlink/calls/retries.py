@@ -15,8 +15,9 @@ from email.utils import parsedate_to_datetime
 
 from pydantic import Field
 
+from sevenlink.calls.pacing import Pace
 from sevenlink.calls.stage import CallError
-from sevenlink.calls.tap import CaseCalls, Pace
+from sevenlink.calls.tap import CaseCalls
 from sevenlink.core.model import Model
 from sevenlink.errors import TransientError
 from sevenlink.usercode.calling import describe

@@ -176,8 +176,9 @@ def add_table_flags(add: Callable[..., Any]) -> None:
 
 def table_flags(arguments: Arguments) -> dict[str, Any]:
     """Return the values of --encoding, --delimiter and the other table flags, as keyword arguments of `read_table`."""
-    names = ("encoding", "delimiter", "sheet", "header_row", "quoting", "array")
-    return {name: getattr(arguments, name) for name in names}
+    from sevenlink.readers.tables import READING_SETTINGS
+
+    return {name: getattr(arguments, name) for name in READING_SETTINGS}
 
 
 def _row_number(text: str) -> int:

@@ -3,9 +3,8 @@
 A flag, a suite key or an environment variable turns the switch on.
 """
 
-import os
-
 from sevenlink.core.display import count
+from sevenlink.core.values import is_switched_on
 
 VARIABLE = "SEVENLINK_NO_CONTENT"
 
@@ -42,7 +41,7 @@ def ask(**by: bool) -> None:
 
 def is_withheld() -> bool:
     """Return whether the flag, the suite or the environment asks to keep the content of cases from being printed."""
-    return any(_asked_by.values()) or os.environ.get(VARIABLE, "").lower() not in ("", "0", "false")
+    return any(_asked_by.values()) or is_switched_on(VARIABLE)
 
 
 def message_without_content(reason: str | None, message: str) -> str:

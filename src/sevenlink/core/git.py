@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from sevenlink.core.secrets import public_url, redact, without_credentials
+from sevenlink.core.values import is_switched_on
 from sevenlink.errors import ConfigError
 
 HASH = re.compile(r"[0-9a-f]{7,64}", re.IGNORECASE)
@@ -151,7 +152,7 @@ def earlier_name(top: Path, commit: str, name: str) -> str:
 
 def is_ci() -> bool:
     """Return whether this is a CI job. What a job's checkout has beyond its commit comes from the job's own steps."""
-    return any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in _CI_VARIABLES)
+    return any(map(is_switched_on, _CI_VARIABLES))
 
 
 def head(folder: Path) -> str | None:

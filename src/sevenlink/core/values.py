@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -109,6 +110,11 @@ def loads(text: str) -> Any:
         return _decode(text)[0]
 
 
+def is_switched_on(variable: str) -> bool:
+    """Return whether an environment variable is set to anything but "0", "false" or nothing."""
+    return os.environ.get(variable, "").lower() not in ("", "0", "false")
+
+
 def whole_as_int(value: Any) -> Any:
     """Return a float such as 7.0 as the integer 7, and any other value unchanged. Spreadsheets add the ".0"."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -155,6 +161,20 @@ def lookup(value: Any, path: str | None) -> Any:
     if isinstance(value, dict) and path in value:
         return value[path]
     return _at(value, path.replace("[", ".").replace("]", "").lstrip(".").split("."))
+
+
+def first_key(path: str) -> str:
+    """Return the key with which a path for `lookup` starts, such as "a" for `a[0].b`."""
+    return path.replace("[", ".").partition(".")[0]
+
+
+def texts_within(value: Any) -> Iterator[str]:
+    """Yield the texts among the values of an object or list, at any depth, or the value itself if it is a text."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple | set | frozenset):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from texts_within(each)
 
 
 def _at(value: Any, parts: list[str]) -> Any:

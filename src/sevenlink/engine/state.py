@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from sevenlink.calls.tap import Pace
+from sevenlink.calls.pacing import Pace
 from sevenlink.vocabulary import Status
 
 

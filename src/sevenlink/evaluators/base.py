@@ -88,15 +88,6 @@ def values_as_text(value: Any) -> str:
     return "" if value is None else as_text(value)
 
 
-def texts_within(value: Any) -> Iterator[str]:
-    """Yield the texts among the values of an object or list, at any depth, or the value itself if it is a text."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple | set | frozenset):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from texts_within(each)
-
-
 def _field(text: str, path: str) -> tuple[Any, str]:
     """Look up `path` in the JSON `text`, and return the value both parsed and as JSON, or (ABSENT, "") if not found."""
     value = lookup(loads(text), path)

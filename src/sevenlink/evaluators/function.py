@@ -15,9 +15,9 @@ from sevenlink.core.concealing import reference_digests, revealed, secrets_diges
 from sevenlink.core.display import clip
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Range
 from sevenlink.core.secrets import redact
-from sevenlink.core.values import dumps, loads, storable
+from sevenlink.core.values import dumps, loads, storable, texts_within
 from sevenlink.errors import ConfigError
-from sevenlink.evaluators.base import Evaluator, texts_within, without_settings
+from sevenlink.evaluators.base import Evaluator, without_settings
 from sevenlink.evaluators.parameters import FURTHER, IN_ORDER, Parameters, parameters_of
 from sevenlink.evaluators.reading import find_passages, gathered, passage_text, required_passages
 from sevenlink.evaluators.sought_texts import sought_in_output

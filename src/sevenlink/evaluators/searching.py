@@ -11,8 +11,8 @@ from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from sevenlink.calls.stage import Answer, Args, Stage
-from sevenlink.core.values import ABSENT, loads, lookup
-from sevenlink.evaluators.base import Evaluator, texts_within, values_as_text
+from sevenlink.core.values import ABSENT, loads, lookup, texts_within
+from sevenlink.evaluators.base import Evaluator, values_as_text
 from sevenlink.readers.parts import json_within
 from sevenlink.usercode.project import Project
 

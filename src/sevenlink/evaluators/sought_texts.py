@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sevenlink.evaluators.base import texts_within
+from sevenlink.core.values import texts_within
 from sevenlink.evaluators.parameters import parameters_of
 
 

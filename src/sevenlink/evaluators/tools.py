@@ -24,7 +24,7 @@ from sevenlink.evaluators.expected_calls import (
     first_choices,
     paired,
 )
-from sevenlink.readers.parts import ANY_TOOL, OTHER_NAMES, hosted_name
+from sevenlink.readers.tool_names import ANY_TOOL, OTHER_NAMES, hosted_name
 from sevenlink.usercode.project import Project
 
 

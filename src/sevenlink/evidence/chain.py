@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from sevenlink.errors import SevenlinkError
+from sevenlink.evidence.attempts import Attempt, Predecessor, attempt
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.findings import Attempt, Finding, Predecessor, attempt, findings_of
+from sevenlink.evidence.findings import Finding, findings_of
 from sevenlink.evidence.trust import open_bundle
 from sevenlink.records.record import Record, Records
 from sevenlink.store import register

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 
 from sevenlink.errors import EvidenceError
-from sevenlink.evidence.findings import Attempt, Finding, Predecessor
+from sevenlink.evidence.attempts import Attempt, Predecessor
+from sevenlink.evidence.findings import Finding
 from sevenlink.evidence.signing import Keys, append_statement, parse_appended, signer, standing, statement, to_json
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import SIGNATURE, signature_path

@@ -17,7 +17,7 @@ from sevenlink.errors import ConfigError
 from sevenlink.labels.asking import batch_of, verdicts_in
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Criterion
-from sevenlink.stats.drift import has_drifted
+from sevenlink.stats.judges import has_drifted
 from sevenlink.store.judge_history import Checks, checks_of, save_check
 from sevenlink.store.labels import Label
 from sevenlink.store.validations import validated_at, validated_labels

@@ -22,7 +22,6 @@ from sevenlink.readers.parts import (
     first,
     json_within,
     message,
-    offered_tools,
     read_call,
     read_part,
     snake_case,
@@ -30,6 +29,7 @@ from sevenlink.readers.parts import (
     tool_result,
     type_of,
 )
+from sevenlink.readers.tool_names import offered_tools
 
 ABOUT = "response_metadata"  # where a message keeps the rest of its reply, as LangChain's do
 ROLES = {

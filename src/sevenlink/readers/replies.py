@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from sevenlink.core.transcript import OFFERED, Message, Transcript, last_turn, unfit, with_offered
 from sevenlink.readers.bodies import ModelReply, read_body
+from sevenlink.readers.events import parse_events
 from sevenlink.readers.joining import JoinedTranscript
 from sevenlink.readers.messages import each_call_once, read_messages
-from sevenlink.readers.parts import changed, json_within, offered_tools
-from sevenlink.readers.streams import parse_events, read_stream
+from sevenlink.readers.parts import changed, json_within
+from sevenlink.readers.streams import read_stream
+from sevenlink.readers.tool_names import offered_tools
 
 
 class Exchange(NamedTuple):

@@ -5,22 +5,17 @@ joined into the body that the reply would have had without streaming, which `bod
 may hold several replies in a row.
 """
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
-from sevenlink.core import limits
 from sevenlink.core.display import clip
 from sevenlink.core.transcript import unfit
 from sevenlink.core.values import as_text
 from sevenlink.readers.bodies import ModelReply, Tokens, read_body, tokens_of, total_tokens
-from sevenlink.readers.parts import MAY_CALL, Json, first, json_within
-
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
+from sevenlink.readers.parts import MAY_CALL, Json, first
 
 _ANTHROPIC_EVENTS = {"message_start", "message_delta", "message_stop", "ping"}
 _ANTHROPIC_EVENTS |= {"content_block_start", "content_block_delta", "content_block_stop"}
@@ -29,60 +24,6 @@ _AI_SDK_EVENTS = re.compile(
     r"|tool-output-(available|error|denied)|tool-approval-(request|response)|source-(url|document)|message-metadata"
 )
 _SHARED_EVENTS = ("start", "finish", "abort", "file", "error")  # the AI SDK's too, but other streams use these names
-
-
-class TooManyEventsError(ValueError):
-    """Raised when a stream has more events than the limit allows."""
-
-
-class Event(NamedTuple):
-    """One server-sent event."""
-
-    name: str
-    data: str
-    value: Any  # the data as JSON, or the same text where it is not JSON
-    is_closed: bool = True  # a blank line follows it, which the last event of a broken stream lacks
-
-    @property
-    def kinds(self) -> set[str]:
-        """Return the event's type names in lower case: its name, and the `type` and `event` fields of its data."""
-        stated = [self.value.get(key) for key in ("type", "event")] if isinstance(self.value, dict) else []
-        return {each.lower() for each in (self.name, *stated) if each and isinstance(each, str)}
-
-
-def parse_events(text: str) -> Iterator[Event]:
-    """Yield the server-sent events in a stream's text. An unfinished last event has `is_closed` set to False.
-
-    Raise TooManyEventsError if there are more events than the limit.
-    """
-    name, data, number, whole = "", list[str](), 0, max(text.rfind("\n"), text.rfind("\r")) + 1
-    for found in _LINE.finditer(text, 0, whole):
-        if line := found[1]:
-            field, _, value = line.partition(":")
-            if field == "data":
-                data.append(value.removeprefix(" "))
-            elif field == "event":
-                name = value.removeprefix(" ")
-            continue
-        if data or name:
-            number += 1
-            if number > limits.STREAM_EVENTS:
-                raise TooManyEventsError(f"the stream is over the limit of {limits.STREAM_EVENTS:,} events")
-            yield _event(name, "\n".join(data))
-        name, data = "", []
-    rest = text[whole:].strip()
-    if rest.startswith("data:"):
-        data, rest = [*data, rest.removeprefix("data:").removeprefix(" ")], ""
-    if data or name or rest:
-        yield _event(name, "\n".join(data))._replace(is_closed=False)
-
-
-def _event(name: str, data: str) -> Event:
-    value = json_within(data)
-    if value is data and "\\ud" in data.lower():  # the faster parser refuses half of a surrogate pair
-        with suppress(ValueError, RecursionError):
-            value = json.loads(data, parse_constant=lambda _: None)
-    return Event(name, data, value)
 
 
 def join_text(pieces: list[str]) -> str:

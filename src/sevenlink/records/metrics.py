@@ -48,6 +48,10 @@ class MetricForm(NamedTuple):
     is_approximate: bool = False
     in_rounds: bool = False  # it can be decided with `scope: suite`
 
+    @property
+    def compares_as_a_whole(self) -> bool:
+        return self.compares and not self.per_class
+
 
 METRIC_KINDS = {
     "mean": MetricForm(in_rounds=True),

@@ -285,13 +285,17 @@ def _written(name: str, tables: Iterable[Any]) -> IO[bytes]:
     return file
 
 
+def literal_pattern(text: str) -> str:
+    """Return a regular expression for Arrow (RE2) that matches exactly this text."""
+    return "".join(f"\\x{{{ord(character):x}}}" for character in text)
+
+
 def has_word(cases: Record, word: str) -> bool:
     """Return whether the cases hold a whole word in any letter case. One with digits counts only in expected values."""
     import pyarrow.compute as pc
 
     columns = ("input", "expected", "metadata") if word.isalpha() else ("expected",)
-    literal = "".join(f"\\x{{{ord(character):x}}}" for character in word)
-    pattern = rf"(^|[^a-z0-9]|\\[nrt]){literal}($|[^a-z0-9])"
+    pattern = rf"(^|[^a-z0-9]|\\[nrt]){literal_pattern(word)}($|[^a-z0-9])"
     texts = (column for batch in cases.batches(*columns) for column in batch.columns)
     return any(pc.any(pc.match_substring_regex(each, pattern, ignore_case=True)).as_py() for each in texts)
 

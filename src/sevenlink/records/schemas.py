@@ -237,9 +237,10 @@ VERSIONS = {
     name: [pa.schema(columns) for columns in accumulate(_ADDED.get(name, []), initial=first)]
     for name, first in _FIRST_VERSIONS.items()
 }
+ARMS = ("control", "treatment")  # the two sides of a diagnosis with an intervention
 _OF_AN_ARM = ("observe", "transcript", "model_calls", "measure")
-_ARMS = {f"{arm}_{link}": link for arm in ("control", "treatment") for link in _OF_AN_ARM}
-_ALIKE = _ARMS | {
+_OF_ARMS = {f"{arm}_{link}": link for arm in ARMS for link in _OF_AN_ARM}
+_ALIKE = _OF_ARMS | {
     "all_cases": "cases",  # the whole dataset, where a run stopped early and `cases` are those it reached
     "anchor": "baseline",  # the scores of the run with which the chain of last-allowed baselines began
     "baseline_labelled": "labelled",  # of the baseline's outputs, for a comparison in rounds

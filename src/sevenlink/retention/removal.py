@@ -18,8 +18,8 @@ from sevenlink.core.display import count
 from sevenlink.core.values import epoch_seconds, timestamp
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence import tombstones
+from sevenlink.evidence.attempts import Attempt
 from sevenlink.evidence.chain import History, history_in, recorded_attempts
-from sevenlink.evidence.findings import Attempt
 from sevenlink.evidence.redacted_copy import files_without_content, has_redacted_copy
 from sevenlink.evidence.tombstones import Removed, Tombstone
 from sevenlink.evidence.trust import bundle_at, require_recorded, trusting

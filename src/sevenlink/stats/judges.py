@@ -1,7 +1,8 @@
-"""Measures a judge's agreement with people, and bounds rates and differences allowing for the judge's errors."""
+"""Measures a judge's agreement with people and its drift, and bounds rates and differences allowing for its errors."""
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from sevenlink.stats.melding import Tally, chance_not_positive, crossing, shared
 
 CARRIED, CORRECTED_DIFFERENCE = "judge_carried@1", "judge_corrected_difference@1"
 FOR_DIFFERENCE, FOR_EACH_HIT_RATE = 0.8, 0.1  # how the arguments of `corrected_difference` share alpha
+_DRIFT_LEVEL = 0.002  # the significance level of each of the three one-sided tests in `has_drifted`
+_STEPS = 4  # a verdict is a multiple of a quarter: a pairwise judge's is the mean of two orders
 
 
 @dataclass(frozen=True)
@@ -190,3 +193,24 @@ def corrected_difference(judged: Interval, hit_pass: Interval, hit_fail: Interva
         return Interval(estimate, -1.0, 1.0, CORRECTED_DIFFERENCE)
     lower, upper = min(judged.lower, judged.lower / least), max(judged.upper, judged.upper / least)
     return Interval(estimate, max(lower, -1.0), min(upper, 1.0), CORRECTED_DIFFERENCE)
+
+
+def has_drifted(labels: Floats, earlier: Floats, again: Floats) -> bool:
+    """Return whether a judge's verdicts on the same labelled outputs have changed significantly since `earlier`.
+
+    `again` holds the new verdicts, with a column for each time that the judge was asked again. Three exact permutation
+    tests, each at the level 0.002, ask whether the earlier verdicts passed more, passed less, or agreed more with
+    people's `labels`. One significant test is enough. An output that lacks any verdict is left out.
+    """
+    verdicts = np.column_stack([earlier, again])
+    is_whole = ~np.isnan(verdicts).any(axis=1)
+    verdicts, labels = verdicts[is_whole], labels[is_whole]
+    agreeing = 1 - abs(verdicts - labels[:, None])
+    return any(_permutation_p_value(values) <= _DRIFT_LEVEL for values in (verdicts, 1 - verdicts, agreeing))
+
+
+def _permutation_p_value(values: Floats) -> float:
+    """Return the chance that one value taken at random from each row sums to at least the first column's sum."""
+    steps = np.rint(values * _STEPS).astype(np.int64)
+    chances = (np.bincount(row, minlength=_STEPS + 1) / len(row) for row in steps)
+    return float(reduce(np.convolve, chances, np.ones(1))[steps[:, 0].sum() :].sum())

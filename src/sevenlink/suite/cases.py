@@ -16,7 +16,7 @@ from sevenlink.calls.stage import CallError
 from sevenlink.core import limits
 from sevenlink.core.display import clip, count, first_few
 from sevenlink.core.secrets import public_url
-from sevenlink.core.values import ABSENT, dumps, id_of_input, loads, lookup, seconds
+from sevenlink.core.values import ABSENT, dumps, first_key, id_of_input, loads, lookup, seconds
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Comparing, Evaluator, is_blank
 from sevenlink.evaluators.retrieval import Retrieval
@@ -375,9 +375,9 @@ def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None], doubts: 
     from sevenlink.readers.traces.cases import OF_THE_SYSTEM
 
     dataset, file = suite.dataset, tempfile.TemporaryFile()  # noqa: SIM115
-    for key in ("id", "input", "expected", "metadata", "group_id"):
+    for key in _FIELDS:
         for path in column_paths(getattr(dataset, key) or []):
-            if path.replace("[", ".").partition(".")[0] in OF_THE_SYSTEM:
+            if first_key(path) in OF_THE_SYSTEM:
                 why = "it tells how the system did, so rules could select on it, and a failing system would shrink them"
                 raise ConfigError("invalid_suite", f"dataset.{key} cannot be taken from a trace's {path}: {why}")
     since_s = None if dataset.since is None else seconds(dataset.since)

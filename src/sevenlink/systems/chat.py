@@ -16,7 +16,7 @@ from sevenlink.core.secrets import redact
 from sevenlink.core.transcript import with_offered
 from sevenlink.core.values import as_text, dumps, loads
 from sevenlink.errors import ConfigError
-from sevenlink.readers.parts import offered_tools
+from sevenlink.readers.tool_names import offered_tools
 from sevenlink.systems.base import Answers, Kind, Slots, SystemContext, Turn, as_messages, fill
 from sevenlink.systems.prompts import Message, Prompt, Tool, read_setting
 from sevenlink.systems.results import details_of, transcript_of

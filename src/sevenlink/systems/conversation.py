@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from sevenlink.calls.pool import Spacing
+from sevenlink.calls.pacing import Spacing
 from sevenlink.calls.replay import SIMULATED_USER
 from sevenlink.calls.retries import classify
 from sevenlink.calls.stage import Answer, CallError, Details, Stage, timed_out

@@ -13,7 +13,7 @@ from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.concealing import reference_digests, revealed
 from sevenlink.core.secrets import public_url, remember_header, reveal, reveal_url, without_credentials
 from sevenlink.core.setting_digests import setting_digests, user_digest
-from sevenlink.core.values import ABSENT, as_text, dumps, loads, lookup
+from sevenlink.core.values import ABSENT, as_text, dumps, first_key, loads, lookup, texts_within
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.systems.base import PLACEHOLDER, Kind, SystemContext, Turn, as_messages, fill
 from sevenlink.systems.results import answer_of
@@ -26,16 +26,8 @@ _TURN_BODY = {name: f"{{{{ {name} }}}}" for name in Turn._fields}
 
 
 def _paths(template: Any) -> Iterator[str]:
-    """Yield the path inside each `{{ }}` placeholder of a JSON template."""
-    if isinstance(template, str):
-        yield from PLACEHOLDER.findall(template)
-    elif isinstance(template, dict | list):
-        for each in template.values() if isinstance(template, dict) else template:
-            yield from _paths(each)
-
-
-def _root(path: str) -> str:
-    return path.replace("[", ".").partition(".")[0]
+    """Return the path inside each `{{ }}` placeholder of a JSON template."""
+    return (path for text in texts_within(template) for path in PLACEHOLDER.findall(text))
 
 
 def check_body(template: Any, config: dict[str, Any]) -> None:
@@ -45,13 +37,13 @@ def check_body(template: Any, config: dict[str, Any]) -> None:
     """
     known = [*_PER_CALL, "config", "version"]
     for path in _paths(template):
-        if _root(path) not in known:
+        if first_key(path) not in known:
             advice = f"It can use {', '.join(known)}; a field of the input is written input.NAME"
             raise ConfigError("bad_template", f"http.body uses {{{{ {path} }}}}, which is not defined. {advice}")
-        if _root(path) == "config" and lookup({"config": config}, path) is ABSENT:
+        if first_key(path) == "config" and lookup({"config": config}, path) is ABSENT:
             advice = nearest(path, [f"config.{name}" for name in config])
             raise ConfigError("bad_template", f"the system declares nothing for {{{{ {path} }}}}. {advice}")
-    if not {"input", "message", "messages"} & set(map(_root, _paths(template))):
+    if not {"input", "message", "messages"} & set(map(first_key, _paths(template))):
         advice = 'Write "{{ input }}" or "{{ message }}", in quotes and with two braces'
         raise ConfigError("bad_template", f"http.body never uses the case, so all cases send one request. {advice}")
 

@@ -10,8 +10,9 @@ from sevenlink.core.model import Model
 from sevenlink.core.transcript import Result, Transcript, tool_calls, unfit
 from sevenlink.core.values import ABSENT, lookup
 from sevenlink.readers.bodies import form_of, reply_id_of
+from sevenlink.readers.events import Event
 from sevenlink.readers.parts import json_within
-from sevenlink.readers.streams import Event, join_text
+from sevenlink.readers.streams import join_text
 from sevenlink.systems.results import transcript_of
 from sevenlink.systems.stream_endings import is_end, whole_stream
 

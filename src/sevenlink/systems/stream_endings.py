@@ -7,7 +7,8 @@ from sevenlink.calls.completions import is_truncated
 from sevenlink.calls.stage import CallError
 from sevenlink.core.values import as_text, lookup
 from sevenlink.readers.bodies import ModelReply, Tokens
-from sevenlink.readers.streams import Event, TooManyEventsError, parse_events, read_stream
+from sevenlink.readers.events import Event, TooManyEventsError, parse_events
+from sevenlink.readers.streams import read_stream
 
 if TYPE_CHECKING:
     from sevenlink.calls.http import Reply

@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from sevenlink.core.values import epoch_seconds, seconds, timestamp
 from sevenlink.errors import ConfigError, EvidenceError, nearest
+from sevenlink.evidence.attempts import Attempt, Predecessor
 from sevenlink.evidence.bundle import Bundle
-from sevenlink.evidence.findings import Attempt, Finding, Predecessor
+from sevenlink.evidence.findings import Finding
 from sevenlink.evidence.keys import public_keys
 from sevenlink.evidence.trust import bundle_at
 from sevenlink.evidence.verification import Audit, Verification

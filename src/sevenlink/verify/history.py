@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from sevenlink.evidence.attempts import Attempt, Predecessor
 from sevenlink.evidence.chain import History, newest_first
-from sevenlink.evidence.findings import Attempt, Finding, Predecessor, RecordOf, findings_of
+from sevenlink.evidence.findings import Finding, RecordOf, findings_of
 from sevenlink.evidence.verification import Verification
 from sevenlink.store.objects import slug
 from sevenlink.vocabulary import Action

@@ -14,13 +14,14 @@ from sevenlink.core.secrets import MASK
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.evaluators.reading import ABSENT, CALLED, jobs, uncalled
 from sevenlink.records.record import Record, Records, masked_rows, present
+from sevenlink.records.schemas import ARMS
 from sevenlink.records.spec import Criterion
 from sevenlink.systems.recorded import RecordedSystem, per_replicate
 from sevenlink.systems.results import details_of, transcript_of
 from sevenlink.verify.contents import SUITE, Contents, path_of, stated_version
 from sevenlink.vocabulary import Status
 
-_ARMS = ("", "control_", "treatment_")  # a diagnosis observes and measures some of its cases twice more
+_PREFIXES = ("", *(f"{arm}_" for arm in ARMS))  # a diagnosis observes and measures some cases twice more
 _SLOW_BYTES = 256 * 1024
 
 _REPLAYED = ("output", "input_tokens", "output_tokens", "cost", "latency_ms")
@@ -48,7 +49,7 @@ class _Score(NamedTuple):
 def check_scores(contents: Contents) -> None:
     ids = contents.records["cases"].table("case_id")["case_id"]
     contents.require(len(ids.drop_null().unique()) == len(ids), path_of("cases"), "its case ids are not unique")
-    for arm in _ARMS:
+    for arm in _PREFIXES:
         if f"{arm}observe" in contents.records:
             _check_outputs(contents, f"{arm}observe")
         check_transcripts(contents, arm)

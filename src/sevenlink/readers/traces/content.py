@@ -14,7 +14,8 @@ from sevenlink.core.transcript import Transcript, names_called, why_unfit
 from sevenlink.core.values import as_text
 from sevenlink.readers.bodies import form_of, read_body
 from sevenlink.readers.messages import ROLES, ends_in_a_call, read_messages, unwrapped
-from sevenlink.readers.parts import MEANING_OF_TYPE, Json, hosted_name, is_part, message, offered_tools, type_of
+from sevenlink.readers.parts import MEANING_OF_TYPE, Json, is_part, message, type_of
+from sevenlink.readers.tool_names import hosted_name, offered_tools
 from sevenlink.readers.traces.spans import DROPPED, HIDDEN, Span, parsed, unflattened
 
 INPUT = ("input.value", "traceloop.entity.input", "langfuse.observation.input", "gen_ai.task.input")

@@ -5,7 +5,7 @@ from typing import Any
 
 from sevenlink.core.display import clip
 from sevenlink.core.transcript import Transcript, last_turn, names_called, unfit, with_offered
-from sevenlink.readers.parts import ANY_TOOL, hosted_name
+from sevenlink.readers.tool_names import ANY_TOOL, hosted_name
 from sevenlink.readers.traces import content
 from sevenlink.readers.traces.spans import MODEL, SCOPE, TOOL, Span
 from sevenlink.readers.traces.tree import CALL_ID, Tree, tool_name

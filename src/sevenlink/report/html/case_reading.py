@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 from sevenlink.analysis.scores import Scores
 from sevenlink.records.order import only_cases
 from sevenlink.records.record import Record, Records, Row, take
+from sevenlink.records.schemas import ARMS
 from sevenlink.report.html.case_index import CaseIndex, Filter
 
 _OBSERVED = ("output", "stages", "error_kind", "error", "latency_ms", "input_tokens", "output_tokens")
 _MEASURED = ("criterion", "status", "score", "passed", "code", "reason")
-# The two arms of a diagnosis with an intervention.
-_ARMS = ("control", "treatment")
 
 
 @dataclass
@@ -87,7 +86,7 @@ def read_cases(index: CaseIndex, positions: Sequence[int], baseline: Records | N
                 observation.baseline = row
         if "baseline" in records:
             _add_baseline_scores(cases, records["baseline"])
-        for arm in _ARMS:
+        for arm in ARMS:
             _add_arm(index, cases, arm)
     return cases
 

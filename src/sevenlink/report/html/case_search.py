@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sevenlink.core.limits import MB
 from sevenlink.core.values import storable
-from sevenlink.records.record import JSON_COLUMNS, Records
+from sevenlink.records.record import JSON_COLUMNS, Records, literal_pattern
 
 QUOTES = "\"'`´ʼ‘’‚‛“”„‟«»‹›′″「」『』＂＇"
 
@@ -108,6 +108,6 @@ class Search:
             for batch in pa.ipc.open_stream(file):
                 for hits, term in zip(found, terms):
                     # A regular expression (RE2) is faster here than match_substring.
-                    literal = "".join(f"\\x{{{ord(letter):x}}}" for letter in term)
+                    literal = literal_pattern(term)
                     hits[batch["position"].filter(pc.match_substring_regex(batch["text"], literal)).to_numpy()] = True
         return np.asarray(found.all(axis=0))
