@@ -16,6 +16,7 @@ EXCEPTIONS = (
     "history support-intent: .runs[].comparisons[].note is",  # history pairs as compare does, which has no note here
     # The list is empty here now. Labels that were not drawn send a rule to a person, instead of giving a warning.
     "judges validate {judged} --criterion answer_correct: .warnings[] is",
+    "export other --suite support-intent --out exported --no-content: .slice_values.metadata",  # they have aliases
     "suite > system > spot_check",
     "sevenlink runs > --limit defaults",  # it is still 50, but for the new --export, which takes all runs
 )

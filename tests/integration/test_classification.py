@@ -225,10 +225,10 @@ def test_evidence_without_content_is_recomputed_and_holds_no_output(project):
     rule = {"metric": "pet.precision", "class": "cat", "min": 0.7}
     summary = suite(project, PETS | {("cat", None): 1}, rule).run()
     exported = project.cli("export", "latest", "--out", "bag", "--no-content", "--json").data
-    assert list(exported["slice_values"].values()) == [["cat", "dog", "owl"]]
+    assert exported["slice_values"] == {}
     for path in (project.folder / "bag" / "data").iterdir():
         text = str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text()
-        assert "secret guess" not in text
+        assert not re.search(r"secret guess|\b(cat|dog|owl)\b", text)
     assert [project.cli("verify", each).code for each in (summary.bundle, "bag")] == [0, 0]
     assert "secret guess" not in project.cli("run", "suite.yaml", "--direct", "--no-content").out
 

@@ -77,8 +77,8 @@ def test_it_verifies_alone_under_the_key_of_the_run(exported):
     assert "input, expected, metadata, recorded in cases" in found["withheld"]
 
 
-def test_it_says_which_slice_values_remain(exported):
-    assert exported.export.data["slice_values"] == {"metadata.lang": ["de", "en"]}
+def test_no_slice_value_remains(exported):
+    assert (exported.export.data["slice_values"], "lang=de" in decoded(exported.bag)) == ({}, False)
 
 
 def test_the_bagit_library_accepts_it(exported):

@@ -83,8 +83,8 @@ def test_erasing_reaches_what_a_later_try_copied_of_her_case(project):
 def naming(project):
     """A suite that names the person in two kinds of `where`, and has her as a slice, alone and with a class."""
     said = [{"id": f"c{at}", "input": f"kind {at % 2}", "expected": f"kind {at % 2}"} for at in range(30)]
-    rows = [each | {"metadata": {"who": NAME if each["id"] == "c0" else "other"}} for each in said]
-    hers = {"metadata.who": [NAME, "other"]}
+    rows = [each | {"metadata": {"who": NAME if each["id"] == "c0" else "basic plan"}} for each in said]
+    hers = {"metadata.who": [NAME, "basic plan"]}
     evaluators = [{"type": "classification", "criterion": "ok", "where": hers}]
     rules = [
         {"id": "alone", "metric": "ok", "min": 0.5, "where": {"metadata.who": NAME}},
@@ -96,7 +96,7 @@ def naming(project):
 
 
 @pytest.mark.parametrize("command", [(*EXPIRE, "--content"), ("erase", "--case", "c0", "--yes")])
-def test_where_values_and_rare_slice_values_go_with_the_content(naming, command):
+def test_where_values_slice_values_and_classes_go_with_the_content(naming, command):
     naming.run()
     naming.cli("run", "suite.yaml", "--direct", "--baseline", "latest")
     assert naming.cli("signoff", "latest", "--by", "me", "--reason", "fine").code == 0
@@ -105,19 +105,36 @@ def test_where_values_and_rare_slice_values_go_with_the_content(naming, command)
     naming.run()
     assert naming.cli(*command).code == 0
     stored = naming.stored_text()
-    assert ("zoe@" in stored, "metadata.who=other" in stored) == (False, True)
+    assert not [each for each in ("zoe@", "basic plan", "kind 0", "kind 1") if each in stored]
     assert counts(naming) == (0, {"withheld": 3})
 
 
-@pytest.mark.parametrize(("case", "left"), [("c0", {"expired": 1, "withheld": 1}), ("c1", {"withheld": 2})])
-def test_a_copy_without_aliases_is_reported_and_goes_with_its_case(naming, monkeypatch, case, left):
-    with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(redacted_copy, "Aliases", lambda spec, _: Aliases(spec, None))
+@pytest.fixture
+def without_aliases(naming, monkeypatch):
+    """A run whose redacted copy is as an earlier release wrote it, and whose content has expired."""
+    predicate = redacted_copy.redacted_predicate
+    with monkeypatch.context() as earlier:
+        earlier.setattr(redacted_copy, "Aliases", lambda spec, _: Aliases(spec, None))
+        earlier.setattr(redacted_copy, "redacted_predicate", lambda *given: predicate(*given) | {"aliases": None})
         naming.run()
-    assert "shows values of metadata.who" in " ".join(naming.cli(*EXPIRE, "--content", "--json").data["notes"])
-    naming.run()
-    assert naming.cli("erase", "--case", case, "--yes").code == 0
-    assert ("zoe@" in naming.stored_text(), counts(naming)) == (case == "c1", (0, left))
+    expired = naming.cli(*EXPIRE, "--content", "--json")
+    assert (expired.code, "the values of metadata.who" in expired.data["unresolved"][0]) == (5, True)
+    return naming
+
+
+@pytest.mark.parametrize(("choice", "left"), [("keep", {"withheld": 1}), ("remove", {"expired": 1})])
+def test_a_copy_without_aliases_is_unresolved_until_the_user_chooses(without_aliases, choice, left):
+    assert without_aliases.cli(*EXPIRE, "--content", "--old-bundles", choice).code == 0
+    assert ("zoe@" in without_aliases.stored_text(), counts(without_aliases)) == (choice == "keep", (0, left))
+
+
+@pytest.mark.parametrize(("case", "left"), [("c0", {"expired": 1, "withheld": 1}), ("c1", {"withheld": 2})])
+def test_a_copy_without_aliases_goes_with_its_case(without_aliases, case, left):
+    project = without_aliases
+    assert project.cli("erase", "--case", case, "--yes").code == 5
+    project.run()
+    assert project.cli("erase", "--case", case, "--yes").code == 0
+    assert ("zoe@" in project.stored_text(), counts(project)) == (case == "c1", (0, left))
 
 
 def test_an_id_that_is_written_differently_is_refused_and_named(project):
@@ -169,10 +186,9 @@ def test_a_damaged_run_cannot_become_a_baseline(project):
     assert project.cli("baseline", "log", "--json").data == []
 
 
-def test_a_text_among_the_slice_values_takes_the_whole_bundle(project):
-    project.suite([each | {"metadata": {"who": NAME}} for each in cases(30)], slices=["metadata.who"]).run()
-    project.cli("erase", "--text", NAME, "--yes")
-    assert ("zoe@" in project.stored_text(), counts(project)) == (False, (0, {"expired": 1}))
+def test_a_text_among_an_old_copys_slice_values_takes_the_whole_bundle(without_aliases):
+    without_aliases.cli("erase", "--text", "basic plan", "--yes")
+    assert ("basic plan" in without_aliases.stored_text(), counts(without_aliases)) == (False, (0, {"expired": 1}))
 
 
 @pytest.mark.slow
@@ -281,7 +297,8 @@ def test_expiring_hides_no_damage(project):
 
 def test_content_of_format_1_cannot_expire_alone(old):
     expired = old.cli(*EXPIRE, "--content", "--json").data
-    assert (expired["runs"], len(expired["kept"])) == ([], 8)
+    assert (expired["runs"], len(expired["kept"]), expired["exit_code"]) == ([], 8, 5)
+    assert old.cli(*EXPIRE, "--content", "--old-bundles", "remove", "--json").data["runs"]
 
 
 def test_content_and_then_the_rest_can_expire_and_the_chain_goes_on(project):

@@ -79,6 +79,11 @@ def class_name(criterion: Criterion) -> CaseAttribute:
     return CaseAttribute(f"class {dumps([labelling.expected_field, labelling.ignore_case, criterion.where])}", derive)
 
 
+def numbers_first(name: str) -> tuple[bool, int, str]:
+    """Return the key by which classes are sorted: whole numbers by their size, and then the other names."""
+    return not name.isdecimal(), len(name) * name.isdecimal(), name
+
+
 def class_token(criterion: Criterion) -> CaseAttribute:
     """Return a `CaseAttribute` that gives each case's expected class as the text "predicted=CLASS".
 

@@ -16,6 +16,7 @@ from sevenlink.analysis.facts import (
     came_true,
     class_name,
     class_token,
+    numbers_first,
     predicted_probability,
     slice_value,
 )
@@ -79,16 +80,12 @@ class Classes(NamedTuple):
     @classmethod
     def of(cls, criterion: Criterion, cases: Record) -> "Classes":
         named = class_name(criterion).of(cases)
-        names = sorted(named.drop_null().unique().to_pylist(), key=_numbers_first)
+        names = sorted(named.drop_null().unique().to_pylist(), key=numbers_first)
         return cls(names, class_token(criterion).of(cases).take(pc.index_in(pa.array(names, pa.string()), named)))
 
     def codes(self, tokens: Any) -> Codes:
         """Return the index in `names` of each token's class ("predicted=CLASS"), or -1 for an unknown class."""
         return np.asarray(pc.index_in(tokens, self.tokens).fill_null(-1).to_numpy(), np.int64)
-
-
-def _numbers_first(name: str) -> tuple[bool, int, str]:
-    return not name.isdecimal(), len(name) * name.isdecimal(), name
 
 
 class Predictions(NamedTuple):

@@ -1,6 +1,7 @@
 """Remove from a store what is too old or must be erased."""
 
 import time
+from typing import Literal
 
 from sevenlink.core.values import seconds
 from sevenlink.errors import ConfigError, nearest
@@ -47,11 +48,13 @@ def expire(
     sign_key: str | None = None,
     sign_tombstones: bool = False,
     keep_labels: bool = False,
+    old_bundles: Literal["remove", "keep"] | None = None,
 ) -> Report:
     """Remove the evidence bundles that are older than an age such as 90d, and return a report of what was removed.
 
     Without `yes`, nothing is removed, and the report says what would be. With `content`, the scores are kept, and only
-    the cases' inputs, outputs and reasons are removed, wherever they are stored.
+    the cases' inputs, outputs and reasons are removed, wherever they are stored. A bundle of an earlier release may
+    hold values of cases among its scores. It is reported as unresolved, unless `old_bundles` says what to do with it.
 
     Bundles that are needed as baselines are kept, and so are damaged bundles. Old cache entries are removed. People's
     labels stay, but lose the text that they quote from the removed runs. `keep_labels` keeps that text.
@@ -64,7 +67,15 @@ def expire(
         raise ConfigError("usage", "--sign-tombstones needs --sign-key")
     before, opened = time.time() - _age_in_seconds(older_than), _open(store, suite)
     return expiry.expire(
-        opened, before, order, suite, content=content, keep_labels=keep_labels, sign_tombstones=sign_tombstones, yes=yes
+        opened,
+        before,
+        order,
+        suite,
+        content=content,
+        old_bundles=old_bundles,
+        keep_labels=keep_labels,
+        sign_tombstones=sign_tombstones,
+        yes=yes,
     )
 
 

@@ -144,12 +144,13 @@ def redacted_predicate(predicate: dict[str, Any], salt: str) -> dict[str, Any]:
 
     `predicate` holds the facts in the full bundle's statement. Only the fields without content are kept. A node keeps
     only its link and version, because its settings can hold prompts. `salt` is added as a field. It is the random
-    prefix of the ids in the redacted tables.
+    prefix of the ids in the redacted tables. `aliases` is absent from the copies that left common values readable.
     """
     return {name: predicate.get(name) for name in _OPEN_PREDICATE} | {
         "run": {name: value for name, value in predicate["run"].items() if name in OPEN_FIELDS},
         "nodes": [{"link": node["link"], "version": node["version"]} for node in predicate["nodes"]],
         "salt": salt,
+        "aliases": "all",
     }
 
 

@@ -34,7 +34,7 @@ from sevenlink.retention.removal import (
     report,
     stored_runs,
 )
-from sevenlink.retention.revealing import CASES, UNREADABLE, revealing_copies, still_shown
+from sevenlink.retention.revealing import CASES, UNREADABLE, Revealing
 from sevenlink.retention.search import Case, Searched, SimilarCase, Sought, search
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
@@ -94,8 +94,9 @@ class Erasure:
         with ThreadPoolExecutor(THREADS) as pool:
             self.found = dict(zip(paths, pool.map(lambda path: search(store, path, sought), paths)))
             self.matched = {path for path, each in self.found.items() if each.matches}
-            if isinstance(sought, Case):
-                self.matched |= revealing_copies(sought.id, self.runs)
+            revealing = Revealing(sought.id, self.runs) if isinstance(sought, Case) else None
+            self.matched |= revealing.paths if revealing else set()
+            self.unknown = revealing.unknown if revealing else []
             self.removals = [each for each in pool.map(self._plan, self.runs) if each]
         if isinstance(sought, Case) and not (self.matched or self.removals):
             refuse_near_match(store, sought.id, paths)
@@ -245,11 +246,13 @@ class Erasure:
             made.notes.append("A sign-off that holds the text is removed too, so its run is no longer released.")
         if self.removals or others:
             made.steps.append("Remove the data from your dataset too, or the next run stores it again.")
-        if isinstance(self.sought, Case):
-            gone = {each.run.id for each in self.removals if each.tombstone.removed == "expired"}
-            made.notes += still_shown(run for run in self.runs if run.files and run.tombstones and run.id not in gone)
         going = self._paths_to_remove()
         made.unresolved = [f"Run {run_id} is still running. Erase again when it has ended." for run_id in self.running]
+        made.unresolved += [
+            f"No run has that case now, and the redacted copy of run {run.id} shows values that may be the case's. "
+            "Erase them with --text, or remove the copy with `expire --content --old-bundles remove`."
+            for run in self.unknown
+        ]
         made.unresolved += [
             f"{self.store.url(path)} is damaged, so it could not be searched."
             for path, found in self.found.items()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sevenlink.core.display import count
 from sevenlink.errors import EvidenceError
 from sevenlink.evidence import baselines, tombstones
 from sevenlink.evidence.chain import recorded_attempts
@@ -29,7 +30,7 @@ from sevenlink.retention.removal import (
     report,
     stored_runs,
 )
-from sevenlink.retention.revealing import still_shown
+from sevenlink.retention.revealing import shown_fields
 from sevenlink.runs import last_allowed
 from sevenlink.store import register
 from sevenlink.store.objects import Store, slug, stamped
@@ -90,12 +91,14 @@ def expire(
     suite: str | None,
     *,
     content: bool,
+    old_bundles: str | None,
     keep_labels: bool,
     sign_tombstones: bool,
     yes: bool,
 ) -> Report:
     runs = stored_runs(store, {f"bundles/{path}": size for path, size in store.sizes("bundles").items()}, suite)
     needed = needed_by_baselines(store)
+    still_shown: dict[str, str] = {}  # by run id: what stays of a bundle that an earlier release wrote
 
     def plan(run: StoredRun) -> Removal | str | None:
         """Return the planned removal of one run, or None if there is nothing to do.
@@ -107,12 +110,17 @@ def expire(
             return _remaining_work(run, order, sign_tombstones=sign_tombstones)
         if run.id in needed and not run.tombstones:
             return needed[run.id]
-        if (removal := plan_removal(run, "withheld" if content else "expired", order)) is None:
+        shown = shown_fields(run) if content else []
+        is_whole = not content or (bool(shown) and old_bundles == "remove")
+        if shown and not is_whole:
+            still_shown[run.id] = f"the values of {', '.join(shown)}"
+        if (removal := plan_removal(run, "expired" if is_whole else "withheld", order)) is None:
             return _remaining_work(run, order, sign_tombstones=sign_tombstones)
         is_finished = run.entry is not None and run.entry.finished
         if is_finished and not run.tombstones and not removal.tombstone.was_whole:
             return "its bundle is damaged, and a tombstone would hide that"
-        if removal.is_new and content and removal.tombstone.removed == "expired":
+        if removal.is_new and content and removal.tombstone.removed == "expired" and old_bundles != "remove":
+            still_shown[run.id] = "all its content"
             return "it has no redacted copy (format 1), so it can only expire as a whole"
         return removal
 
@@ -124,7 +132,12 @@ def expire(
         carry_out_all(removals, order.sign_key)
     made = report(removals, order, is_done=yes)
     made.kept = {run.id: reason for run, reason in zip(runs, plans) if isinstance(reason, str)}
-    made.notes += still_shown(each.run for each in removals if each.tombstone.removed == "withheld")
+    if still_shown and not old_bundles:
+        run_id, what = min(still_shown.items())
+        made.unresolved.append(
+            f"The content of {count(len(still_shown), 'run')} of an earlier release cannot be removed alone. Run "
+            f"{run_id} keeps {what}. Give `--old-bundles remove` to remove such bundles whole, or `--old-bundles keep`."
+        )
     removed = {each.run.id for each in removals}
     others = {each.id for each in register.entries(store, None, None) if suite and each.suite != slug(suite)}
     pruned = prune(store, before, dry=not yes, of_runs=removed, sparing=others)

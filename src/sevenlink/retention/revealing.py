@@ -1,19 +1,17 @@
-"""Finds the redacted copies that still show a value by which a case or a person could be known."""
+"""Finds the redacted copies that still show values of the cases, as those of earlier releases do."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from sevenlink.analysis.facts import slice_value
+from sevenlink.analysis.facts import NO_VALUE, class_name, slice_value
 from sevenlink.errors import EvidenceError
-from sevenlink.evidence.aliases import CROWD, could_name_a_person, is_alias, rare_values
+from sevenlink.evidence.aliases import CROWD, is_alias, named_values, readable_values
 from sevenlink.evidence.redacted_copy import PREFIX, REDACTED_SPEC
-from sevenlink.records.record import Record
+from sevenlink.records.record import CaseAttribute, Record
 from sevenlink.records.spec import Spec
 from sevenlink.records.where import Value, matching
 from sevenlink.retention.removal import StoredRun
@@ -22,106 +20,86 @@ CASES, _REDACTED_CASES = "data/cases.parquet", f"{PREFIX}cases.parquet"
 UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError, EvidenceError)  # the search reports such a file
 
 
-def revealing_copies(case_id: str, runs: list[StoredRun]) -> set[str]:
-    """Return the path of a table in each redacted copy that could still identify the case that is being erased.
+def shown_fields(run: StoredRun) -> list[str]:
+    """Return the fields of the cases whose values a run's redacted copy shows."""
+    with suppress(*UNREADABLE):
+        if _REDACTED_CASES in run.files:
+            return sorted(readable_values(_spec(run), _cases(run, PREFIX)))
+    return []
 
-    A redacted copy has no inputs or outputs, but it keeps each case's class. One without aliases also keeps all slice
-    values, and the values that a `where` names. Such a value is rare if fewer than `CROWD` cases have it. A copy counts
-    if it keeps a rare value of the erased case.
 
-    If a run's content was removed earlier, the case cannot be found in that run by its id. So a copy also counts if it
-    keeps one of the rare values that the case has in other runs of the suite.
+class _Telling(NamedTuple):
+    """The values in one redacted copy by which a case could be known."""
+
+    named: set[tuple[str, Value]]  # each path and value in a `where`
+    rare: list[tuple[CaseAttribute, set[str]]]  # each slice and class, with its values that few cases have
+
+
+class Revealing:
+    """The redacted copies that could still identify a case that is being erased.
+
+    `paths` has a table of each copy that shows a value which the case shares with fewer than `CROWD` cases. The case's
+    values are read from any run of the suite that still has them, since a run without content has no ids.
+
+    If no run has them, `unknown` lists the runs without content whose copies show such a value of some case.
     """
-    runs = [run for run in runs if _REDACTED_CASES in run.files]
-    return {f"{run.path}/{_REDACTED_CASES}" for run in (*_with_rare_slice(case_id, runs), *_naming(case_id, runs))}
+
+    def __init__(self, case_id: str, runs: list[StoredRun]) -> None:
+        telling = [(run, values) for run in runs if any(values := _telling(run))]
+        self.paths: set[str] = set()
+        is_found = False
+        for suite, cases, row in _rows_of(case_id, runs) if telling else ():
+            is_found = True
+            theirs = (run for run, values in telling if run.suite == suite and _has_one(cases, row, values))
+            with suppress(*UNREADABLE):
+                self.paths.update(f"{run.path}/{_REDACTED_CASES}" for run in theirs)
+        self.unknown = [] if is_found else [run for run, _ in telling if CASES not in run.files]
 
 
-def _with_rare_slice(case_id: str, runs: list[StoredRun]) -> Iterator[StoredRun]:
-    """Yield the runs whose redacted copy has a slice value or a class that the case shares with few others."""
-    rare: dict[str, set[tuple[str, str]]] = defaultdict(set)  # by suite: the columns and values
-    for run in sorted(runs, key=lambda run: CASES not in run.files):
+def _telling(run: StoredRun) -> _Telling:
+    with suppress(*UNREADABLE):
+        if _REDACTED_CASES in run.files:
+            spec, cases = _spec(run), _cases(run, PREFIX)
+            # A class is derived without its `where`, which may have aliases.
+            pairs = [
+                (class_name(each), class_name(each.model_copy(update={"where": {}}))) for each in spec.classifications
+            ]
+            pairs += [(slice_value(path), slice_value(path)) for path in spec.slices]
+            rare = [(derived, _rare_values(stored, cases)) for stored, derived in pairs]
+            return _Telling(named_values(spec), [each for each in rare if each[1]])
+    return _Telling(set(), [])
+
+
+def _rare_values(attribute: CaseAttribute, cases: Record) -> set[str]:
+    counted = attribute.of(cases).drop_null().value_counts().to_pylist()
+    return {each["values"] for each in counted if each["counts"] < CROWD and not is_alias(each["values"])} - {NO_VALUE}
+
+
+def _rows_of(case_id: str, runs: list[StoredRun]) -> Iterator[tuple[str, Record, int]]:
+    """Yield the suite, the cases and the case's row, for each different dataset of these runs that has the case."""
+    seen = set()
+    for run in (run for run in runs if CASES in run.files):
         with suppress(*UNREADABLE):
-            values, sought = _readable_values(run), rare[run.suite]
-            if CASES in run.files:
-                sought = _rare_values(run, case_id, values) if values else set()
-                rare[run.suite] |= sought
-            if any(name in values and _count(values[name], value) for name, value in sought):
-                yield run
-
-
-def _naming(case_id: str, runs: list[StoredRun]) -> list[StoredRun]:
-    """Return the runs in which a `where` names a value that the case shares with few others, in a run of that suite."""
-    named = {run.path: _named_values(run) for run in runs}
-    unsettled: dict[str, set[tuple[str, Value]]] = defaultdict(set)  # by suite: the values not found to be rare
-    for run in runs:
-        unsettled[run.suite] |= named[run.path]
-    for run in (run for run in runs if unsettled[run.suite] and CASES in run.files):
-        with suppress(*UNREADABLE):
-            cases = Record(run.store.fetch(f"{run.path}/data/{_dataset(run)}"))
+            cases = _cases(run, "data/")
             row = pc.index(cases.table("case_id")["case_id"], case_id).as_py()
-            for path, value in list(unsettled[run.suite]) if row >= 0 else ():
-                has_it = list(matching({path: (value,)}, cases))
-                if has_it[row] and sum(has_it) < CROWD:
-                    unsettled[run.suite].remove((path, value))
-    return [run for run in runs if named[run.path] - unsettled[run.suite]]
+            if row >= 0 and (run.suite, cases.sha256) not in seen:
+                seen.add((run.suite, cases.sha256))
+                yield run.suite, cases, row
 
 
-def _named_values(run: StoredRun) -> set[tuple[str, Value]]:
-    """Return the paths and values in the `where` filters of a run's rules and evaluators, unless it has aliases."""
-    if REDACTED_SPEC in run.files:
-        return set()
-    with suppress(*UNREADABLE):
-        spec = Spec.model_validate(run.store.read_json(f"{run.path}/data/spec.json"))
-        filters = [each.where for each in spec.criteria] + [each.where for each in spec.policy.rules]
-        named = ((path, value) for where in filters for path, values in where.items() for value in values)
-        return {each for each in named if could_name_a_person(each[1])}
-    return set()
+def _has_one(cases: Record, row: int, values: _Telling) -> bool:
+    """Return whether the case in `row` has one of the rare values, or a named value that few of `cases` have."""
+    matches = (list(matching({path: (value,)}, cases)) for path, value in values.named)
+    is_named = any(has_it[row] and sum(has_it) < CROWD for has_it in matches)
+    return is_named or any(attribute.of(cases)[row].as_py() in rare for attribute, rare in values.rare)
 
 
-def _dataset(run: StoredRun) -> str:
-    """Return the name of the file with all of a run's cases, including those that it did not reach."""
-    return "all_cases.parquet" if f"{PREFIX}all_cases.parquet" in run.files else "cases.parquet"
+def _spec(run: StoredRun) -> Spec:
+    name = REDACTED_SPEC if REDACTED_SPEC in run.files else "data/spec.json"
+    return Spec.model_validate(run.store.read_json(f"{run.path}/{name}"))
 
 
-def _readable_values(run: StoredRun) -> dict[str, Any]:
-    with run.store.fetch(f"{run.path}/{PREFIX}{_dataset(run)}") as file:
-        table = pq.read_table(file)
-    return {name: table[name] for name in table.column_names if name.startswith(("fact:slice ", "fact:class "))}
-
-
-def _rare_values(run: StoredRun, case_id: str, values: dict[str, Any]) -> set[tuple[str, str]]:
-    """Return the columns of `values` in which a case has a rare value, each with that value, and not its alias."""
-    cases = Record(run.store.fetch(f"{run.path}/data/{_dataset(run)}"))
-    row = pc.index(cases.table("case_id")["case_id"], case_id).as_py()
-    own = ((name, column[row].as_py()) for name, column in values.items() if row >= 0)
-    return {
-        (name, slice_value(name.partition(" ")[2]).of(cases)[row].as_py() if is_alias(value) else value)
-        for name, value in own
-        if value and _count(values[name], value) < CROWD
-    }
-
-
-def still_shown(runs: Iterable[StoredRun]) -> list[str]:
-    """Return a sentence on each of these runs whose redacted copy shows values that today's copies have aliases for."""
-    advice = "To remove those, use `erase --text`, or `expire` without --content."
-    return [
-        f"An earlier release made the redacted copy of run {run.id}, which shows values of {', '.join(paths)}. {advice}"
-        for run in runs
-        if (paths := _readable_paths(run))
-    ]
-
-
-def _readable_paths(run: StoredRun) -> list[str]:
-    """Return the paths at which a run's redacted copy shows a value that a `where` names, or a rare slice value."""
-    if REDACTED_SPEC in run.files:
-        return []
-    paths = {path for path, _ in _named_values(run)}
-    with suppress(*UNREADABLE):
-        for name, values in _readable_values(run).items():
-            if name.startswith("fact:slice ") and rare_values(values, ignores_case=True):
-                paths.add(name.partition(" ")[2])
-    return sorted(paths)
-
-
-def _count(column: Any, value: str) -> int:
-    return len(column.filter(pc.equal(column, value)))
+def _cases(run: StoredRun, prefix: str) -> Record:
+    """Return all of a run's cases, including those that it did not reach, from the file with this prefix."""
+    name = "all_cases" if f"{prefix}all_cases.parquet" in run.files else "cases"
+    return Record(run.store.fetch(f"{run.path}/{prefix}{name}.parquet"))

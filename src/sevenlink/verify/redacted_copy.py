@@ -8,15 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from sevenlink import tasks
-from sevenlink.analysis.facts import class_name, slice_value
 from sevenlink.analysis.recommendation import action_of
 from sevenlink.core.display import count
 from sevenlink.evidence import redacted_copy
-from sevenlink.evidence.aliases import Aliases, is_alias
+from sevenlink.evidence.aliases import Aliases, readable_values
 from sevenlink.evidence.signing import subject_list
 from sevenlink.records.record import Record
 from sevenlink.records.schemas import DECLARED
-from sevenlink.records.spec import Spec
 from sevenlink.records.without_content import RECORD_FIELDS, stored_summary
 from sevenlink.store.bag import STATEMENT
 from sevenlink.verify import consistency
@@ -50,27 +48,11 @@ def check_redacted_copy_alone(contents: Contents) -> None:
         _check_outcome(contents, written)
         check_interim_analyses(contents)
         check_rounds(contents)
-        contents.slice_values = _slice_values(
+        contents.slice_values = readable_values(
             contents.spec, contents.records.get("all_cases", contents.records["cases"])
         )
     else:
         contents.require(written["action"] is None, SUMMARY, "it has an action, though nothing was decided")
-
-
-def _slice_values(spec: Spec, cases: Record) -> dict[str, list[str]]:
-    """Return the values of the cases that a redacted copy still reveals, as sorted lists by field.
-
-    They are the values of slices, the classes of classifications, and the values that a `where` filter names,
-    less those that have an alias.
-    """
-    values = {path: set(slice_value(path).of(cases).unique().to_pylist()) for path in spec.slices}
-    for each in spec.classifications:
-        values[f"the true and predicted class of {each.name}"] = set(class_name(each).of(cases).drop_null().to_pylist())
-    for where in (*(each.where for each in spec.criteria), *(each.where for each in spec.policy.rules)):
-        for path, named in where.items():
-            values.setdefault(path, set()).update(map(str, named))
-    readable = {path: sorted(value for value in each if not is_alias(value)) for path, each in values.items()}
-    return {path: each for path, each in readable.items() if each}
 
 
 def _claims(name: str, record: Record) -> list[dict[str, Any]]:
@@ -114,7 +96,9 @@ def check_redacted_copy_inside(contents: Contents) -> None:
     bundle, source = contents.bundle, "the bundle gives"
     stated, summary = bundle.document("twin.statement"), bundle.document("summary")
     salt = stated["predicate"]["salt"]
-    aliases = Aliases(contents.spec, contents.records if redacted_copy.REDACTED_SPEC in bundle.digests else None)
+    only_rare = "aliases" not in stated["predicate"]
+    has_none = only_rare and redacted_copy.REDACTED_SPEC not in bundle.digests
+    aliases = Aliases(contents.spec, None if has_none else contents.records, only_rare=only_rare)
     for name, parts in redacted_copy.tables_of(summary, aliases, contents.records, salt):
         table = pa.concat_tables(parts)
         path = f"{redacted_copy.PREFIX}{name}.parquet"

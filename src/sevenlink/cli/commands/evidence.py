@@ -142,6 +142,11 @@ def register_expire(commands: Commands) -> None:
         "--content", action="store_true", help="remove only inputs, outputs and reasons, and keep scores"
     )
     _add_removal_flags(command)
+    command.add_argument(
+        "--old-bundles",
+        choices=["remove", "keep"],
+        help="with --content, what to do with earlier releases' bundles whose scores hold values of cases",
+    )
     command.add_argument("--keep-labels", action="store_true", help="keep the texts that people labelled")
     command.add_argument(
         "--sign-tombstones", action="store_true", help="also sign earlier tombstones that are unsigned"
@@ -156,6 +161,7 @@ def expire(arguments: Arguments) -> Outcome:
         arguments.older_than,
         content=arguments.content,
         sign_tombstones=arguments.sign_tombstones,
+        old_bundles=arguments.old_bundles,
         keep_labels=arguments.keep_labels,
         **_removal_options(arguments),
     )
