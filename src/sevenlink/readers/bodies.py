@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from sevenlink.core.display import clip
 from sevenlink.core.transcript import Transcript, unfit
 from sevenlink.core.values import ABSENT, as_text, lookup, total_if_known
-from sevenlink.readers.messages import ABOUT, ends_in_a_call, read_messages
+from sevenlink.readers.messages import ABOUT, CALL_NOT_SHOWN, ends_in_a_call, read_messages
 from sevenlink.readers.parts import Json, first, read_part
 
 Ending = Literal["complete", "truncated", "filtered", "interrupted"]
@@ -133,7 +133,7 @@ def read_body(body: Any, form: str | None = None) -> ModelReply:
     names = {call["name"] for each in messages for call in each.get("tool_calls", ())}
     counted = {name for path, name in _COUNTERS.items() if lookup(body, path) not in (ABSENT, None, 0)}
     if ends_in_a_call(stated) and not names:
-        messages.insert(0, unfit("a finish reason tells of a tool call that is not shown"))
+        messages.insert(0, unfit(CALL_NOT_SHOWN))
     elif counted - names:
         messages.insert(0, unfit(f"the usage tells of a call of {min(counted - names)} that is not shown"))
     tokens = tokens_of(first(body, "usage", "usageMetadata", "usage_metadata"))

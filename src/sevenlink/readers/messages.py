@@ -32,6 +32,7 @@ from sevenlink.readers.parts import (
 from sevenlink.readers.tool_names import offered_tools
 
 ABOUT = "response_metadata"  # where a message keeps the rest of its reply, as LangChain's do
+CALL_NOT_SHOWN = "a finish reason tells of a tool call that is not shown"
 ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
     **dict.fromkeys(("ai", "model", "aimessagechunk", "tool-call"), "assistant"),
@@ -260,7 +261,7 @@ def _other_sign(item: Json, pieces: list[Piece]) -> str | None:
         if kind == "text" and text.startswith(("[", "{")) and _calls_as_text(text) - _names_called(pieces):
             return "a message's text is the JSON of a tool call"
     if (_states_a_call(item) or _states_a_call(item.get(ABOUT))) and not _names_called(pieces):
-        return "a finish reason tells of a tool call that is not shown"
+        return CALL_NOT_SHOWN
     return None
 
 
