@@ -367,7 +367,7 @@ class Decider:
                     "refusal": "no_pass_mark",
                     "note": "Nothing says which scores are failures. Declare `pass_at`.",
                 }
-            failing = (series.passed == 0).any(axis=1)
+            failing = series.has_failed
             known, possible = int(failing.sum()), int((failing | (series.eligible & ~series.complete)).sum())
             return counts | {"estimate": known, "lower": known, "upper": possible, "method": "count@1", "floor": 0}
         return fields

@@ -66,7 +66,7 @@ def _factors(scores: Scores, criterion: Criterion) -> Iterator[Fields]:
     """
     series, table = scores.outcomes(criterion.name), scores.measured(criterion, "code", "reason")
     overrulings = scores.overrulings(criterion.name)
-    failed, missing = series.passed == 0, np.isnan(series.values) & series.eligible[:, None]
+    failed, missing = series.passed == 0, series.missing
 
     def row(kind: str, factor: str, cases: list[int], details: list[str]) -> Fields:
         return {

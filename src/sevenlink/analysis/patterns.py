@@ -223,7 +223,7 @@ def _split(scores: Scores, criterion: Criterion) -> Split:
     sign = -1 if criterion.lower_is_better else 1
     gains = np.nan_to_num(series.values * sign, nan=np.inf)
     worst, best = np.where(series.passed == 0, -np.inf, gains).argmin(axis=1), np.zeros(scores.cases, np.int64)
-    among, bad, could = "failed", (series.passed == 0).any(axis=1), series.complete
+    among, bad, could = "failed", series.has_failed, series.complete
     worse = _regressed(scores, criterion)
     if criterion.is_pairwise:
         among, bad, best = "worse", series.values.mean(axis=1) < 0.5, worst

@@ -168,6 +168,16 @@ class Series(NamedTuple):
         """Return, for each case, whether every replicate was observed."""
         return np.asarray(~np.isnan(self.values).any(axis=1))
 
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        """Return, for each case and replicate, whether the case is eligible and the value was not observed."""
+        return np.asarray(np.isnan(self.values) & self.eligible[:, None])
+
+    @property
+    def has_failed(self) -> NDArray[np.bool_]:
+        """Return, for each case, whether any replicate failed."""
+        return np.asarray((self.passed == 0).any(axis=1))
+
 
 def floats(column: Any) -> Floats:
     return np.asarray(column.cast(pa.float64()).to_numpy(zero_copy_only=False))
@@ -195,9 +205,9 @@ def passes(criterion: Criterion, values: Floats) -> Floats:
 
     If the criterion has no mark, the scores are returned unchanged.
     """
-    if (mark := criterion.pass_mark) is None:
+    if criterion.pass_mark is None:
         return values
-    return np.where(np.isnan(values), np.nan, values <= mark if criterion.lower_is_better else values >= mark)
+    return np.where(np.isnan(values), np.nan, criterion.reaches_mark(values))
 
 
 def usual_spellings(values: Any) -> dict[str, str]:
@@ -280,7 +290,7 @@ class Scores:
     def supposing(self, source: str, value: float) -> "Scores":
         """Return the scores as they would be if every missing value of one criterion or usage figure were `value`."""
         series, criterion, view = self.series(source), self.spec.criterion(source), self._without_intervals(self.spec)
-        values = np.where(np.isnan(series.values) & series.eligible[:, None], value, series.values)
+        values = np.where(series.missing, value, series.values)
         passed = passes(criterion, values) if criterion else series.passed
         if criterion and series.binary:
             passed = 1 - values if criterion.lower_is_better else values
@@ -413,7 +423,7 @@ class Scores:
         (known, truth), size = self.classes(criterion), series.values.size
         wrong = WRONG_TOKEN.of(self.records["measure"]).slice(self.spec.criteria.index(criterion) * size, size)
         predicted = np.where(series.values == 1, truth[:, None], known.codes(wrong).reshape(self.cases, -1))
-        predicted[np.isnan(series.values) & series.eligible[:, None]] = MISSING
+        predicted[series.missing] = MISSING
         groups = np.arange(self.cases) if self.groups is None else self.groups
         sizes = np.bincount(groups, series.eligible).astype(np.int64)[groups]
         return Predictions(known.names, truth, predicted, sizes, len(known.names) if self._whole else 0)
@@ -475,12 +485,7 @@ def troubles(scores: Scores, kind: str) -> NDArray[np.bool_]:
     """
     if "measure" in scores.records:
         series = (scores.outcomes(criterion.name) for criterion in scores.spec.criteria)
-        return np.stack(
-            [
-                each.passed == 0 if kind == "failure" else np.isnan(each.values) & each.eligible[:, None]
-                for each in series
-            ]
-        )
+        return np.stack([each.passed == 0 if kind == "failure" else each.missing for each in series])
     # The run ended in observe, so the system's errors stand in for all criteria.
     errors = floats(pc.not_equal(scores.records["observe"].table("error_kind")["error_kind"], "not_run")) == 1
     return np.reshape(errors & (kind == "missing"), (1, scores.cases, -1))

@@ -5,6 +5,7 @@ The spec holds no code, and nothing about the system under test.
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from typing import Any
 
 from pydantic import Field
 
@@ -65,8 +66,8 @@ class Criterion(Weighting):
         best = self.range[0 if self.lower_is_better else 1] if self.range else None
         return best if self.pass_at is None else self.pass_at
 
-    def reaches_mark(self, score: float) -> bool:
-        """Return whether a score is at least the pass mark or, if lower is better, at most the mark.
+    def reaches_mark(self, score: Any) -> Any:
+        """Return whether a score, or each in an array, is at least the pass mark or, if lower is better, at most it.
 
         The mark is `pass_at`, or else the best score of the range. Without a range, scores are taken to be from 0 to 1.
         """

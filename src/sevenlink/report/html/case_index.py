@@ -305,7 +305,7 @@ class CaseIndex:
 
     def _outcomes_if_complete(self, criterion: str) -> Iterator[tuple[str, Mask]]:
         series = self.scores.outcomes(criterion)
-        failed, missing = np.asarray((series.passed == 0).any(axis=1)), ~series.complete & series.eligible
+        failed, missing = series.has_failed, ~series.complete & series.eligible
         passed = np.asarray((series.passed == 1).all(axis=1)) & ~missing
         yield from (("failed", failed), ("missing", missing), ("passed", passed), ("excluded", ~series.eligible))
         yield "scored", series.eligible & ~(failed | missing | passed)
