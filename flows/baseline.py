@@ -16,6 +16,7 @@ from sevenlink.engine.state import RunState
 from sevenlink.errors import EvidenceError
 from sevenlink.flows import edits
 from sevenlink.flows.old_system import Observation, OldSuite, OldSystem
+from sevenlink.flows.recomparing import Recomparison
 from sevenlink.flows.side_work import SideWork
 from sevenlink.flows.steps import Scored, Steps
 from sevenlink.records.policy import Policy
@@ -88,15 +89,18 @@ class BaselineSide:
                 job, candidate, stored.summary.system_fingerprint, stored.summary.model_dump()
             )
         if job.stored_baseline and needs_scoring_again(job):
-            again = self._score(job, with_todays_cases(job.stored_baseline.records, job.all_cases))
-            job = with_new_scores(job, again).with_baseline_spec(is_masked=has_masks(job.stored_baseline.records))
+            scores = self._score(job, with_todays_cases(job.stored_baseline.records, job.all_cases))
+            job = with_new_scores(job, scores).with_baseline_spec(is_masked=has_masks(job.stored_baseline.records))
         if self._old and self._old_suite and not self._state.is_dry:
             own: dict[str, Node] = self._own_run.runner.nodes if self._own_run else {}
             job = self._edits.with_earlier_suite(job, candidate, own, self._old, self._old_suite)
         elif self._old and self._cannot_run and not self._state.is_dry:
             job = edits.with_unreadable_suite(job, candidate, self._old.checkout, self._cannot_run)
         if job.spec.comparison_rules and not self._state.is_dry:
-            job = self._edits.with_removed_cases(job, self._earlier_cases(job, candidate))
+            again = Recomparison(self._work)
+            job = again.with_removed_cases(job, self._earlier_cases(job, candidate), self._baseline_on)
+            if self._own_run and isinstance(self._live, GitBaseline) and self._live.allowed:
+                job = again.with_allowed_run(job, self._live.allowed, candidate.records)
         for warning in (*job.warnings, *self._edits.warnings):
             self._state.warn(warning)
         return replace(steps, job=job)
@@ -130,7 +134,7 @@ class BaselineSide:
         fails, the error is not raised. It is saved in `_cannot_run`, and the method `compared` handles it.
         """
         try:
-            if edits.in_system_since_stored(job, candidate, old.checkout):
+            if edits.in_system(job, candidate, None, old.checkout):
                 self._old_suite = old.load()
         except CannotRun as error:
             self._cannot_run = error
@@ -192,8 +196,8 @@ class BaselineSide:
             checks.check_is_as_stored(stored, observed)
         else:
             job_checks.check_job_is_unchanged(checkout)
-        if self._live.removed_run and not self._state.is_dry:
-            job_checks.check_fingerprint(self._live.removed_run, observed)
+        if (allowed := self._live.allowed) and allowed.stored is None and not self._state.is_dry:
+            job_checks.check_fingerprint(allowed.summary, observed)
 
     def _system(self, job: Job) -> System:
         if self._cannot_run:
@@ -282,8 +286,6 @@ class BaselineSide:
         - The job has no baseline scores.
         - Today's system already fails the rules of that commit's suite.
         """
-        if self._own_run and job.run_before_edits:
-            return None if job.spec.baseline_review.unmet else job.run_before_edits.records["cases"]
         if self._live and self._old and self._old_suite:
             old = self._own_run.runner.nodes["observe"] if self._own_run else None
             is_open = job.spec.baseline and not job.spec.baseline_review.unmet
@@ -296,12 +298,11 @@ class BaselineSide:
     def _baseline_on(self, job: Job, cases: Record) -> Records | None:
         """Return the baseline's `cases` and output records for the given cases, which may differ from today's dataset.
 
-        If the baseline's system was run, it is called for them, unless the job has a `run_before_edits`. Otherwise the
-        outputs come from the stored run, and the result is None if there is no such run.
+        If the baseline's system was run, it is called for them. Otherwise the outputs come from the stored run, and the
+        result is None if there is no such run.
         """
-        stored = job.run_before_edits if self._own_run else job.stored_baseline
-        if stored or self._own_run is None:
-            return with_todays_cases(stored.records, cases) if stored else None
+        if self._own_run is None:
+            return with_todays_cases(job.stored_baseline.records, cases) if job.stored_baseline else None
         theirs = self._observation(job, cases).node
         assert theirs
         return {"cases": cases, **theirs.records}

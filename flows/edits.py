@@ -1,63 +1,59 @@
 """Check that a change does not pass only because it edited the suite, as by loosening a rule or deleting cases."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
-from sevenlink.analysis.early_stopping import needs_another_round
 from sevenlink.analysis.facts import CONTENT
 from sevenlink.core.display import count
 from sevenlink.core.guessing import local_digests
-from sevenlink.engine.caller import Executor
-from sevenlink.engine.job import Given, Job
+from sevenlink.engine.job import Job
 from sevenlink.flows.old_system import OldSuite, OldSystem
+from sevenlink.flows.recomparing import BaselineOn
 from sevenlink.flows.side_work import SideWork
-from sevenlink.flows.steps import Scored
-from sevenlink.records.record import Record, Records
-from sevenlink.records.spec import Doubt
-from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_cases_put_back
-from sevenlink.runs.changed_files import evaluators_files, from_top, has_same_code, other_changed_files, text_of
+from sevenlink.records.record import Record
+from sevenlink.runs.changed_files import (
+    edited_jobs,
+    evaluators_files,
+    from_top,
+    has_same_code,
+    other_changed_files,
+    text_of,
+)
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
-from sevenlink.runs.prepare import after_rounds, possible_rounds
 from sevenlink.store.nodes import Node
-from sevenlink.vocabulary import CASES_VANISHED
 
 _NAMED_RULES = 5
 _DECLARES_SUITE = re.compile(r"\bSuite[(.]")
 _NOT_DECIDED = "That suite could not be decided: {}."
 
 
-def in_system(job: Job, candidate: Node, old: Node | None, checkout: OldCheckout) -> bool:
+def in_system(
+    job: Job, candidate: Node, old: Node | None, checkout: OldCheckout, suites: Set[str] = frozenset()
+) -> bool:
     """Return whether the system under test may have changed since the earlier commit.
 
-    `candidate` is the observe node of today's system. `old` is the earlier commit's observe node, or None if that
-    commit could not be run. The result is True in any of these cases:
-    - `old` is None, or the two fingerprints or the secrets that they omit differ.
+    `candidate` is the observe node of today's system. `old` is the earlier commit's, or None if that commit was not
+    run. The job's stored baseline then stands for it. The result is True in any of these cases:
+    - The commit was to be run, and could not be.
+    - The two fingerprints differ, or the secrets that they omit may.
     - The system is `recorded`, and its outputs differ.
-    - The system runs the user's code, and a file that could affect it has changed since the commit in `checkout`.
+    - A file that could affect the system has changed since the commit in `checkout`. `suites` are no such files.
     """
-    if old is None or candidate.facts["fingerprint"] != old.facts["fingerprint"]:
+    system, stored = job.declared().system, job.stored_baseline
+    then = old.facts["fingerprint"] if old else stored and stored.summary.system_fingerprint
+    if candidate.facts["fingerprint"] != then or (job.live_baseline and old is None):
         return True
-    if local_digests(candidate.config) != local_digests(old.config):
+    if local_digests(candidate.config) != local_digests(old.config if old else {}):
         return True
-    if job.declared().system.recorded:
-        ours, theirs = (node.records["observe"].table("case_id", "output") for node in (candidate, old))
+    if system.recorded and (earlier := old.records if old else stored and stored.records):
+        ours, theirs = (each["observe"].table("case_id", "output") for each in (candidate.records, earlier))
         return not ours.equals(theirs)
-    # Only the cases that were deleted may have led the code to a changed file.
-    return job.declared().system.runs_own_code and bool(other_changed_files(job, checkout))
-
-
-def in_system_since_stored(job: Job, candidate: Node, checkout: OldCheckout) -> bool:
-    """Return whether the system under test may have changed since the stored run that is the job's baseline.
-
-    That is so if the fingerprint in `candidate`, its observe node, differs from that run's, or if any file that could
-    affect the system differs from the commit in `checkout`. A secret that the fingerprint omits may have changed too.
-    """
-    assert job.stored_baseline
-    is_same = candidate.facts["fingerprint"] == job.stored_baseline.summary.system_fingerprint
-    return not is_same or bool(local_digests(candidate.config) or other_changed_files(job, checkout))
+    changed = other_changed_files(job, checkout) - suites
+    if old is None:  # a changed file may build a service, and a workflow may set a variable
+        return bool(changed or edited_jobs(checkout))
+    return system.runs_own_code and bool(changed)  # only the deleted cases may have led the code to such a file
 
 
 def with_unreadable_suite(job: Job, candidate: Node, checkout: OldCheckout, error: CannotRun) -> Job:
@@ -67,7 +63,7 @@ def with_unreadable_suite(job: Job, candidate: Node, checkout: OldCheckout, erro
     suite was. The job is unchanged if it has no stored baseline, or if the only edit is that cases were added.
     """
     stored = job.stored_baseline
-    if not (stored and stored.settings and in_system_since_stored(job, candidate, checkout)):
+    if not (stored and stored.settings and in_system(job, candidate, None, checkout)):
         return job
     edited = in_suite(job, stored.settings, stored.records["cases"], checkout, {})
     if all(each.endswith(" added") for each in edited):
@@ -110,9 +106,7 @@ def in_program(job: Job, candidate: Node, own: Mapping[str, Node], suite: OldSui
     """
     sources = {name: text_of(checkout.folder / name) for name in checkout.changed_files if name.endswith(".py")}
     programs = {name for name, text in sources.items() if "sevenlink" in text and _DECLARES_SUITE.search(text)}
-    stored = job.stored_baseline and job.stored_baseline.summary.system_fingerprint
-    then = own["observe"].facts["fingerprint"] if "observe" in own else stored
-    if candidate.facts["fingerprint"] == then and not other_changed_files(job, checkout) - programs:
+    if not in_system(job, candidate, own.get("observe"), checkout, programs):
         return []
     cases = _case_edits(suite.cases, job.all_cases) if suite.cases else []
     scoring = checkout.changed_files & evaluators_files(job, checkout, own.get("measure"))
@@ -149,12 +143,10 @@ def _case_edits(then: Record, now: Record) -> list[str]:
 class SuiteEdits:
     """Checks that a change to the system would also pass if the suite had not been edited along with it.
 
-    There are two checks. `with_earlier_suite` tests today's system against the earlier commit's suite.
-    `with_removed_cases` repeats the comparison with the deleted cases restored. `baseline_on` is a function that
-    returns the baseline's outputs for a given set of cases.
+    `baseline_on` is a function that returns the baseline's outputs for a given set of cases.
     """
 
-    def __init__(self, work: SideWork, baseline_on: Callable[[Job, Record], Records | None]) -> None:
+    def __init__(self, work: SideWork, baseline_on: BaselineOn) -> None:
         self._work, self._baseline_on = work, baseline_on
         self._review: dict[str, Any] | None = None  # the outcome of the merge base's suite, which is decided only once
         self.warnings: list[str] = []
@@ -207,72 +199,3 @@ class SuiteEdits:
                 return tuple(dict.fromkeys(outcome.unmet))[:_NAMED_RULES]
             more = job.declared().model_copy(update={"replicates": job.declared().replicates + 1})
             job, candidate = replace(job, suite=more), None
-
-    def with_removed_cases(self, job: Job, earlier: Record | None) -> Job:
-        """Restore the cases that were deleted or changed, compare with the baseline again, and return the job.
-
-        `earlier` has the baseline's cases. If it is None, nothing is tested. If the new comparison blocks or cannot be
-        made, the job gets a doubt, which means that a person must review the run. A `recorded` system has no outputs
-        for the restored cases, so their scores count as missing.
-        """
-        if earlier is None or earlier.sha256 == job.all_cases.sha256:
-            return job
-        cases, gone = with_cases_put_back(job.all_cases, earlier)
-        if not gone:
-            return job
-        if not job.declared().system.recorded:
-            job = job.adding(warnings=[f"The run also tried {count(len(gone), 'removed or changed case')}."])
-        try:
-            unmet = self._unmet_with(self._work.for_earlier(job, cases), cases, gone)
-        except CannotRun as error:
-            unmet = f"{error.why}."
-        if unmet is None:
-            return job
-        message = (
-            f"Since the baseline, {count(len(gone), 'case')} left the dataset or got another input. With those put "
-            f"back, {unmet} Restore them or, if that is meant, sign this run off."
-        )
-        return replace(job, spec=job.spec.doubting([Doubt(reason=CASES_VANISHED, message=message)]))
-
-    def _unmet_with(self, job: Job, cases: Record, gone: set[str]) -> str | None:
-        """Compare both systems on `cases`, and return a sentence on the first comparison rule that blocks, or None.
-
-        `gone` has the ids of the restored cases. If those score the same as in the baseline, the result is None and no
-        rule is decided. Rounds of calls are added for as long as the comparison needs them and the job allows them.
-        """
-        from sevenlink.analysis.interventions import rows_of
-
-        def are_alike(sides: list[Records]) -> bool:
-            rows = (each["measure"].rows("case_id", "criterion", "status", "score") for each in sides)
-            now, then = ({row for row in each if row[0] in gone} for each in rows)
-            return now <= then
-
-        is_compared = not job.run_before_edits  # whether the other cases have been, with these very outputs
-        with suppress(CannotRun):  # the removed cases go first, which may spare the calls for all others
-            if is_compared and are_alike(self._both_scored(job, rows_of(cases, "cases", gone))):
-                return None
-        ours, theirs = self._both_scored(job, cases)
-        if is_compared and are_alike([ours, theirs]):
-            return None
-        whole = replace(job, given=Given(cases=cases, validation=job.given.validation))
-        whole = compared_with(whole, "the baseline", job.spec.criteria, theirs, is_from_file=False)
-        whole = scored_alike(whole).adding(given=Given(anchor=job.given.anchor))
-        steps, records = self._work.steps(whole, Executor()), {**whole.given.records(), **ours}
-        steps.score_quietly(records)  # this is cached; `spec_after` needs the measure node's fingerprints
-        scored = Scored(whole.spec_after(steps.runner.nodes), records)
-        compared = {rule.id for rule in job.spec.comparison_rules}
-        decisions = [row for row in steps.decide(scored, steps.infer(scored)).decide.dicts() if row["rule"] in compared]
-        more, follows = job.declared().replicates + 1, is_compared and job.stored_baseline is None
-        if more in possible_rounds(job) and needs_another_round(scored.spec, decisions, baseline_follows=follows):
-            return self._unmet_with(after_rounds(job, more), cases, gone)
-        for row in decisions:
-            if row["state"] in job.spec.policy.blocking:
-                return f"the rule {row['rule']} is {row['state']}."
-        return None
-
-    def _both_scored(self, job: Job, cases: Record) -> list[Records]:
-        """Return the new system's and the baseline's outputs for these cases, both scored by today's evaluators."""
-        ours, theirs = {"cases": cases, **self._work.candidate_on(job, cases).records}, self._baseline_on(job, cases)
-        assert theirs
-        steps = self._work.steps(job, Executor())
-        return [{**each, "measure": steps.score_quietly(each).measure} for each in (ours, theirs)]

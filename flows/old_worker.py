@@ -28,7 +28,8 @@ from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Rounds, Spec
 from sevenlink.runs.baseline_scores import compared_with, scored_alike, with_recorded_outputs
 from sevenlink.runs.old_checkout import CannotRun
-from sevenlink.runs.prepare import own_files, prepare, with_cases, with_inlined_evaluators
+from sevenlink.runs.prepare import prepare, with_cases, with_inlined_evaluators
+from sevenlink.runs.tracked_files import own_files
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Budget, Quota, Suite

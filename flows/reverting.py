@@ -31,7 +31,7 @@ from sevenlink.records.record import Record
 from sevenlink.runs.attempt import execute
 from sevenlink.runs.diagnosis import Reverting, recoveries
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
-from sevenlink.runs.prepare import own_files
+from sevenlink.runs.tracked_files import own_files
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.variants import as_variant, differing_settings, with_settings
 from sevenlink.summary import Summary

@@ -461,6 +461,68 @@ def test_replies_of_a_gateway_are_not_replayed_once_its_files_have_changed(proje
     assert (project.run().exit_code, model.count()) == (1, 20)
 
 
+GATEWAY = "import http.server\nPATH, ROUTES = '/v1/chat/completions', 'routes.json'\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "edited", "is_refused"),
+    [
+        ({"proxy.py": GATEWAY}, "proxy.py", True),
+        ({"proxy.py": GATEWAY}, "routes.json", True),
+        ({"proxy/main.py": GATEWAY}, "proxy/limits.toml", True),
+        ({"litellm.yaml": "model_list:\n"}, "litellm.yaml", True),
+        ({".github/workflows/gate.yaml": "run: docker run -p PORT:4000 proxy\n"}, ".github/workflows/gate.yaml", True),
+        ({".github/workflows/gate.yaml": "URL: http://127.0.0.1:PORT\n"}, ".github/workflows/gate.yaml", False),
+        ({"proxy.py": GATEWAY}, "notes.txt", False),
+        ({"tests/fake.py": GATEWAY}, "routes.json", False),
+    ],
+)
+@pytest.mark.parametrize("branch", ["change", None])
+def test_a_replayed_host_that_the_change_may_build_needs_its_files_listed(
+    project, repository, files, edited, is_refused, branch
+):
+    files = {name: text.replace("PORT", "4567") for name, text in files.items()}
+    repository.commit({"suite.yaml": with_system('{callable: "app:answer", replay: ["127.0.0.1:4567"]}'), **files})
+    repository.commit({edited: files.get(edited, "") + "edited\n"}, branch)
+    ran = project.cli("plan", "suite.yaml")
+    assert (ran.code, "system.service_files" in ran.err) == ((2, True) if is_refused else (0, False))
+
+
+@pytest.mark.slow
+def test_replies_of_a_gateway_are_not_replayed_once_its_workflow_has_changed(project, repository, serve):
+    model = Model(serve)
+    model.say = lambda asked: "ok"
+    suite = with_system(f'{{callable: "app:answer", replay: ["{model.host}"], service_files: [gateway.py]}}')
+    files = {"app.py": ASKING.format(prompt="Answer", url=model.url), "suite.yaml": suite, "gateway.py": ""}
+    repository.commit(files | {"cases.jsonl": cases(range(20)), "start.sh": "python gateway.py big"})
+    project.run()
+    repository.commit({"start.sh": "python gateway.py small"}, "change")
+    model.say = lambda asked: "no"
+    assert project.run().exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_job_that_the_schedule_of_a_ci_starts_sees_drift(project, repository, serve, monkeypatch):
+    model = Model(serve)
+    model.say = lambda asked: "ok"
+    suite = with_system(f'{{callable: "app:answer", replay: ["{model.host}"]}}')
+    repository.commit({"app.py": ASKING.format(prompt="Answer", url=model.url), "suite.yaml": suite})
+    assert project.run().exit_code == 0
+    model.say = lambda asked: "no"
+    monkeypatch.setenv("CI_PIPELINE_SOURCE", "schedule")
+    assert project.run().exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_workflow_that_is_edited_on_main_does_not_set_its_own_exam(project, repository, monkeypatch):
+    source = "import os\ndef answer(number):\n    return 'no' if number < int(os.getenv('WRONG', 0)) else 'ok'\n"
+    repository.commit({"app.py": source, ".github/workflows/gate.yaml": "WRONG: 0"})
+    assert project.run().exit_code == 0
+    monkeypatch.setenv("WRONG", "30")
+    repository.commit({".github/workflows/gate.yaml": "WRONG: 30", "suite.yaml": SUITE.replace("0.05", "0.6")})
+    assert project.run().exit_code == 4
+
+
 @pytest.mark.slow
 def test_a_variable_that_the_change_sets_does_not_pass_for_the_old_systems(project, repository, monkeypatch):
     def workflow(word, more=""):
@@ -756,12 +818,14 @@ def test_a_suite_that_is_declared_in_python_does_not_set_its_own_exam(project, r
 def test_a_variant_whose_difference_has_no_effect_is_no_baseline(project):
     system = '{callable: "app:answer", version: new, config: {url: preview}}'
     variants = "variants: {labelled: {version: old}, unread: {config: {url: production}}}\n"
-    project.write("app.py", app())
+    project.write("app.py", app() + "import sys\nABOUT = {'version': sys.version}['version']\n")
     project.write("cases.jsonl", cases(range(100)))
     project.write("suite.yaml", with_system(system) + variants)
     assert "is the same system" in project.run(baseline="variant:labelled").headline
     with pytest.raises(sevenlink.ConfigError, match="url"):
         project.run(baseline="variant:unread")
+    project.write("app.py", "def answer(number, config):\n    return 'ok' if config['version'] == 'old' else 'no'\n")
+    assert project.run(baseline="variant:labelled").exit_code == 1
 
 
 @pytest.mark.slow

@@ -87,3 +87,34 @@ def test_masked_outputs_that_need_scoring_again_are_made_again(project, monkeypa
     stored = project.run(baseline="last-allowed")
     assert (stored.exit_code, [each.focus for each in stored.recommendation]) == (3, ["baseline"])
     assert project.run().exit_code == 0
+
+
+DRIFTING = """\
+import os
+def answer(x, config):
+    return ("no " if x < 30 and os.path.exists({flag!r}) else "ok ") + config["word"] * ({is_masked})
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lost", ["erased", "some masked", "all masked"])
+def test_a_commit_that_is_run_again_does_not_hide_drift(project, tmp_path_factory, monkeypatch, lost):
+    monkeypatch.setenv("WORD", "marzipan")
+    flag = tmp_path_factory.mktemp("provider") / "has-drifted"
+    suite = SUITE.replace('"app:answer"', '"app:answer", config: {word: "${secret:WORD}"}')
+    suite = suite.replace("type: exact_match", "type: python, callable: 'checks:ok'")
+    is_masked = {"erased": "False", "some masked": "x % 3 == 0", "all masked": "True"}[lost]
+    check = "def ok(output):\n    return output.startswith('ok')\n"
+    repository = Repository(project.folder)
+    source = DRIFTING.format(flag=str(flag), is_masked=is_masked)
+    repository.commit({"suite.yaml": suite, "app.py": source, "checks.py": check, "cases.jsonl": cases(range(100))})
+    repository.commit({".gitignore": "__pycache__\n"})
+    assert project.run().exit_code == 0
+    if lost == "erased":
+        assert project.cli("erase", "--case", "c99", "--yes", "--by", "Privacy", "--reason", "Asked").code == 0
+    repository.commit({"cases.jsonl": cases(range(99))} if lost == "erased" else {"checks.py": check + "# edited\n"})
+    flag.touch()
+    drifted = project.run(fresh=True)
+    assert (drifted.exit_code, drifted.decisions[0].reason) == (4, "worse_than_allowed")
+    flag.unlink()
+    assert project.run(fresh=True).exit_code == 0

@@ -13,6 +13,7 @@ from sevenlink.errors import ConfigError
 
 HASH = re.compile(r"[0-9a-f]{7,64}", re.IGNORECASE)
 _CI_VARIABLES = ("CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION")
+_CI_REASONS = ("GITHUB_EVENT_NAME", "CI_PIPELINE_SOURCE", "BUILD_REASON", "BUILDKITE_SOURCE")
 
 
 class GitError(Exception):
@@ -153,6 +154,11 @@ def earlier_name(top: Path, commit: str, name: str) -> str:
 def is_ci() -> bool:
     """Return whether this is a CI job. What a job's checkout has beyond its commit comes from the job's own steps."""
     return any(map(is_switched_on, _CI_VARIABLES))
+
+
+def is_scheduled_by_ci() -> bool:
+    """Return whether the schedule of GitHub Actions, GitLab CI, Azure Pipelines or Buildkite started this job."""
+    return any(os.environ.get(name, "").lower() == "schedule" for name in _CI_REASONS)
 
 
 def head(folder: Path) -> str | None:

@@ -117,8 +117,16 @@ class GitBaseline:
     top: Path
     commit: str
     stands_in_for_last_allowed: bool = False  # it replaces a stored baseline, and this run may be the next one
-    removed_run: Mapping[str, Any] | None = None  # the summary of its allowed run, if that is all that is left
-    stored: "StoredBaseline | None" = None  # its allowed run, if that lacks only the cases that were edited since
+    allowed: "AllowedRun | None" = None  # its last allowed run, if that cannot be the baseline itself
+
+
+@dataclass(frozen=True)
+class AllowedRun:
+    """What is left of a last allowed run whose commit has to be run again."""
+
+    summary: Mapping[str, Any]
+    stored: "StoredBaseline | None" = None  # None if its content was removed
+    is_whole: bool = False  # it lacks only the cases that were edited since, and no outputs or rounds
 
 
 @dataclass(frozen=True)
@@ -177,7 +185,7 @@ class Job:
 
     untracked: frozenset[str] = frozenset()  # the files that git neither tracked nor ignored at the start
     named_files: Collection[str] = ()  # the suite's own files, and those that it names
-    tracked: Mapping[str, str] = field(default_factory=dict)  # with a `git:` baseline, see `tracked_digests`
+    tracked: Mapping[str, str] = field(default_factory=dict)  # with a `git:` baseline, see `with_tracked_files`
 
     documents: Documents = field(default_factory=Documents)
     provenance: Provenance = field(default_factory=Provenance)
@@ -192,14 +200,6 @@ class Job:
     def variant(self) -> str | None:
         """Return the name of the system variant that the job is about, or None for the suite's main system."""
         return self.about.get("variant")
-
-    @property
-    def run_before_edits(self) -> StoredBaseline | None:
-        """Return the last allowed run, if its commit is run again only because cases were edited since.
-
-        Both sides then have today's model. So the comparison with that run's own cases and outputs must hold too.
-        """
-        return self.live_baseline.stored if isinstance(self.live_baseline, GitBaseline) else None
 
     @property
     def cache(self) -> Store:

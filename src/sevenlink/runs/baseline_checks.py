@@ -17,13 +17,16 @@ from sevenlink.engine.reuse import model_replaced_at
 from sevenlink.errors import ConfigError
 from sevenlink.runs.changed_files import other_changed_files, text_of
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
-from sevenlink.runs.prepare import own_files
+from sevenlink.runs.tracked_files import own_files
+from sevenlink.runs.unread_config import _keys_read_by_code
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
 from sevenlink.systems import System
 from sevenlink.systems.base import fill
+from sevenlink.usercode.project import Project
 
-_READS_VERSION = re.compile(r"""\{\{[^}]*\b(version|config\s*[|}])|["'.]version\b""")
+_FILLS_IN_VERSION = re.compile(r"\{[{%][^}]*\b(version|config\s*[|}])")
+_TAKES_VERSION = re.compile(r"""(\[|\.get\()["']version["']""")
 
 
 def check_is_another_variant(job: Job, variant: VariantBaseline) -> None:
@@ -31,17 +34,20 @@ def check_is_another_variant(job: Job, variant: VariantBaseline) -> None:
     ours, theirs = ({name: stage.scope for name, stage in each.items()} for each in (job.stages, variant.stages))
     suite = job.declared()
     is_relabelled = suite.system.model_copy(update={"version": variant.system.version}) == variant.system
-    if ours == theirs or (is_relabelled and not (variant.system.version and _may_read_version(job))):
+    if ours == theirs or (is_relabelled and not (variant.system.version and _reads_version(job))):
         raise CannotRun("it is the same system as the candidate")
 
 
-def _may_read_version(job: Job) -> bool:
-    """Return whether the system's templates or code may read `version`, and so behave by its value."""
+def _reads_version(job: Job) -> bool:
+    """Return whether the system's templates or code read `version`, and so may behave by its value."""
     suite = job.declared()
     files = {*files_of(job.stages.values()), *job.named_files}.difference(own_files(suite))
     texts = [text_of(suite.root / name) for name in files]
     settings = suite.system.model_dump_json(exclude={"version"}, exclude_defaults=True, fallback=str)
-    return any(_READS_VERSION.search(text) for text in (settings, *texts))
+    if any(_FILLS_IN_VERSION.search(text) for text in (settings, *texts)):
+        return True
+    keys = _keys_read_by_code(suite, Project(suite.root), job.stages)
+    return any(map(_TAKES_VERSION.search, texts)) if keys is None else "version" in keys
 
 
 def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:
@@ -108,10 +114,10 @@ def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
     if then and now and then != now and not asks_the_same:
         raise CannotRun(f"it was answered by {', '.join(then)}, and now by {', '.join(now)}")
     before, today = _parts(observed), _parts(old.describe())
-    overridden = tuple(stored.get("checkout", {}).get("overridden", ()))
+    overridden = tuple(f"{name}." for name in stored.get("checkout", {}).get("overridden", ()))
     for name, value in today.items():
         key = name.removeprefix("setting ").removeprefix("value of ")
-        if before.get(name, value) == value or key.startswith(overridden) or LOCAL in f"{before[name]}{value}":
+        if before.get(name, value) == value or f"{key}.".startswith(overridden) or LOCAL in f"{before[name]}{value}":
             continue
         if name.startswith("package "):
             raise CannotRun(f"it had version {before[name]} of the {name}, and {value} is installed")

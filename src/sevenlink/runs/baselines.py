@@ -3,13 +3,15 @@
 This also makes sure that a blocked change cannot pass by being compared with its own blocked run.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from sevenlink.core.display import clip, count
 from sevenlink.core.git import top_folder
-from sevenlink.engine.job import GitBaseline, Given, Job, StoredBaseline, VariantBaseline
+from sevenlink.engine.job import AllowedRun, GitBaseline, Given, Job, StoredBaseline, VariantBaseline
 from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence.baselines import LAST_ALLOWED, usable
 from sevenlink.evidence.bundle import Bundle
@@ -19,8 +21,9 @@ from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import BaselineReview
 from sevenlink.runs import git_baseline, last_allowed
 from sevenlink.runs.baseline_scores import compared_with, paired_with_run, score_records, scored_alike
-from sevenlink.runs.last_allowed import Line, is_blocked_by_comparison
-from sevenlink.runs.tracked_files import tracked_digests
+from sevenlink.runs.gateways import check_gateway_is_declared
+from sevenlink.runs.last_allowed import Line, Run, is_blocked_by_comparison
+from sevenlink.runs.tracked_files import with_tracked_files
 from sevenlink.runs.unread_config import check_config_is_read
 from sevenlink.store import register
 from sevenlink.store.objects import Store
@@ -114,18 +117,33 @@ def with_baseline(job: Job, reference: str) -> Job:
     """
     if job.suite and reference.startswith(VARIANT_PREFIX):
         return _with_variant(job, job.suite, reference)
-    if job.suite and reference.startswith(GIT_PREFIX):
-        return _with_commit(job, reference)
     try:
-        variant, is_new_run = job.options.variant, job.kind == "run"
-        entry = find_baseline(job.store, reference, job.name, variant, _line(job), is_new_run=is_new_run)
-        if entry and job.suite and "removed" in (record := register.read(job.store, entry)):
-            return _in_place_of_removed(job, register.with_commit(job.store, entry, record["summary"]))
-        return job if entry is None else with_anchor(with_stored_run(job, entry, reference), reference)
+        if job.suite and reference.startswith(GIT_PREFIX):
+            return _with_commit(job, reference)
+        if reference == LAST_ALLOWED:
+            best = next(runs := allowed_runs(job), None)
+            return _with_last_allowed(job, best, runs) if best else job
+        entry = find_baseline(job.store, reference, job.name, job.options.variant, is_new_run=job.kind == "run")
+        assert entry
+        return with_stored_run(job, entry, reference)
     except Untrusted as error:
         if job.suite is None:
             raise
         return with_untrusted_baseline(job, error)
+
+
+def allowed_runs(job: Job) -> Iterator[Run]:
+    """Yield the runs that can be the job's baseline `last-allowed`, the best first."""
+    commit = job.about.get("commit")
+    line = Line(job.suite.root if job.suite else Path(), commit) if commit else None
+    return last_allowed.good_runs(job.store, job.name, job.options.variant, line)
+
+
+def _with_last_allowed(job: Job, best: Run, others: Iterator[Run]) -> Job:
+    entry, record = best
+    if job.suite and "removed" in record:
+        return _in_place_of_removed(job, record["summary"])
+    return with_anchor(with_stored_run(job, entry, LAST_ALLOWED), chain([best], others))
 
 
 def _in_place_of_removed(job: Job, summary: dict[str, Any]) -> Job:
@@ -142,7 +160,7 @@ def _in_place_of_removed(job: Job, summary: dict[str, Any]) -> Job:
         top_folder(job.declared().root),
         summary["commit"],
         stands_in_for_last_allowed=True,
-        removed_run=summary,
+        allowed=AllowedRun(summary),
     )
     return _with_live(job, commit).adding(warnings=[f"{problem}, so its commit is run again."])
 
@@ -153,14 +171,11 @@ def with_untrusted_baseline(job: Job, error: Untrusted) -> Job:
     return job.adding(warnings=[message]).with_spec(baseline_review=BaselineReview(not_run=message))
 
 
-def find_baseline(
-    store: Store, reference: str, suite: str, variant: str | None, line: Line | None = None, *, is_new_run: bool
-) -> Entry | None:
+def find_baseline(store: Store, reference: str, suite: str, variant: str | None, *, is_new_run: bool) -> Entry | None:
     """Return the stored run that `reference` names, or None for `last-allowed` if no run has been allowed yet.
 
-    `line` limits `last-allowed` to a commit and its ancestors. With `is_new_run`, `latest` skips runs that failed their
-    rules, so that a retry is not compared with one, unless there is no other. Raise ConfigError for `git:` and
-    `variant:`, which have to be run.
+    With `is_new_run`, `latest` skips runs that failed their rules, so that a retry is not compared with one, unless
+    there is no other. Raise ConfigError for `git:` and `variant:`, which have to be run.
     """
     if reference.startswith((VARIANT_PREFIX, GIT_PREFIX)):
         advice = "Give it to `sevenlink run`, or name a stored run."
@@ -168,32 +183,30 @@ def find_baseline(
             "bad_parameter", f"the baseline {reference} has to be run, and this command runs nothing. {advice}"
         )
     if reference == LAST_ALLOWED:
-        return next((entry for entry, _ in last_allowed.good_runs(store, suite, variant, line)), None)
+        return next((entry for entry, _ in last_allowed.good_runs(store, suite, variant, None)), None)
     require_signed_name(store, reference, suite)
     entry = last_allowed.latest_unless_bad(store, suite, variant) if is_new_run and reference == "latest" else None
     return usable(store, entry or register.find(store, reference, suite, variant))
 
 
-def _line(job: Job) -> Line | None:
-    commit = job.about.get("commit")
-    return Line(job.suite.root if job.suite else Path(), commit) if commit else None
-
-
 def _with_commit(job: Job, reference: str) -> Job:
     commit = git_baseline.merge_base(job, reference)
-    job = replace(job, tracked=tracked_digests(job))
+    job = with_tracked_files(job)
     if commit is None:
-        runs = last_allowed.good_runs(job.store, job.name, job.options.variant, _line(job))
-        is_allowed = (best := next(runs, None)) and not last_allowed.is_unsigned_change(job.store, *best)
-        compared = with_baseline(job, LAST_ALLOWED) if is_allowed else job
+        best = next(runs := allowed_runs(job), None)
+        is_allowed = best and not last_allowed.is_unsigned_change(job.store, *best)
+        compared = _with_last_allowed(job, best, runs) if best and is_allowed else job
         if isinstance(compared.live_baseline, GitBaseline):
             job, commit = compared, replace(compared.live_baseline, reference=reference)
         elif compared.spec.baseline is None:
             commit = git_baseline.before_the_change(job, reference)
         elif commit := git_baseline.to_run_again(compared, reference):
             job = _with_anchor_of(compared, job)
+        elif earlier := git_baseline.stored_commit(compared, reference):
+            check_gateway_is_declared(job, earlier)
         if commit is None:
             return replace(compared, earlier_suite=git_baseline.with_other_suite(compared, reference))
+    check_gateway_is_declared(job, commit)
     warnings = []
     if any(name != "version" for name in job.declared()._overridden):
         warnings.append("Config values that were set from outside do not apply to the baseline, which runs as it was.")
@@ -236,17 +249,14 @@ def with_stored_run(job: Job, entry: Entry, reference: str) -> Job:
     return guarded(named(compared, reference), bundle, reference)
 
 
-def with_anchor(job: Job, reference: str) -> Job:
-    """Return the job with the scores of a second, older baseline (the anchor), if its baseline is `last-allowed`.
+def with_anchor(job: Job, runs: Iterator[Run]) -> Job:
+    """Return the job with the scores of a second, older baseline (the anchor). Its baseline is `last-allowed`.
 
-    `reference` is the name that the user gave for the baseline. Each allowed run is the baseline of the next, and the
-    anchor is the first run in that chain. Comparing with it too shows small losses that add up. The job is unchanged if
-    the last allowed run had other evaluators, or its content was removed.
+    `runs` are the allowed runs, the best first. Each is the baseline of the next, and the anchor is the first run in
+    that chain. Comparing with it too shows small losses that add up. The job is unchanged if the last allowed run
+    had other evaluators, or its content was removed.
     """
-    if reference != LAST_ALLOWED:
-        return job
     config = MeasureSettings.of(job).key() if job.suite else job.nodes["measure"].config
-    runs = last_allowed.good_runs(job.store, job.name, job.options.variant, _line(job))
     evaluators = last_allowed.evaluators_of([{"link": "measure", "config": config}])
     holder = last_allowed.anchor_holder(job.store, runs, evaluators)
     if holder is None:

@@ -12,8 +12,7 @@ from sevenlink.core import limits
 from sevenlink.core.git import GitError, git_listing
 from sevenlink.engine.job import Job
 from sevenlink.runs.old_checkout import OldCheckout
-from sevenlink.runs.prepare import own_files
-from sevenlink.runs.tracked_files import JOB_FILE, NO_BEHAVIOUR
+from sevenlink.runs.tracked_files import JOB_FILE, NO_BEHAVIOUR, own_files, text_at
 from sevenlink.store.nodes import Node
 from sevenlink.usercode.places import is_our_report, own_output_files
 
@@ -46,9 +45,9 @@ def may_run(name: str) -> bool:
 
 def edited_jobs(checkout: OldCheckout) -> set[str]:
     """Return the earlier commit's workflows, scripts and files of variables in which more than comments were edited."""
-    old = {name: text_of(checkout.folder / name) for name in checkout.changed_files if JOB_FILE.search(name)}
-    jobs = (name for name in old if old[name] and may_run(name))
-    return {name for name in jobs if edited_lines(old[name], text_of(checkout.top / name))}
+    jobs = (name for name in checkout.changed_files if JOB_FILE.search(name) and may_run(name))
+    old = {name: text_at(checkout.top, checkout.commit, name) for name in jobs}
+    return {name for name in old if old[name] and edited_lines(old[name], text_of(checkout.top / name))}
 
 
 def has_same_code(checkout: OldCheckout, name: str) -> bool:
@@ -65,11 +64,15 @@ def edited_lines(old: str, new: str) -> str:
     return "\n".join(line for line in (before - after) + (after - before) if line and not line.startswith("#"))
 
 
-def files_matching(checkout: OldCheckout, patterns: list[str]) -> set[str]:
-    """Return the text files of today's checkout in which one of these regular expressions matches whole words."""
-    arguments = [argument for pattern in patterns for argument in ("-e", pattern)]
+def files_matching(top: Path, patterns: list[str], among: Iterable[str] = ()) -> set[str]:
+    """Return the text files of a checkout in which one of these regular expressions matches whole words.
+
+    If `among` has any files, only those are searched.
+    """
+    arguments = [*(argument for pattern in patterns for argument in ("-e", pattern)), "--"]
+    arguments += (f":(literal){name}" for name in among)
     with suppress(GitError):  # git grep fails if nothing matches
-        return set(git_listing(checkout.top, "grep", "-lzwIE", "--untracked", *arguments) if patterns else ())
+        return set(git_listing(top, "grep", "-lzwIE", "--untracked", *arguments) if patterns else ())
     return set()
 
 

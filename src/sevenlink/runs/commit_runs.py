@@ -4,12 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sevenlink.core.git import (
-    committed_at,
-    git,
-)
+from sevenlink.core.git import committed_at, git
 from sevenlink.engine.job import GitBaseline, Job
-from sevenlink.runs.last_allowed import RunRecord, finished_runs, is_good
+from sevenlink.runs.last_allowed import Run, finished_runs, is_good
 from sevenlink.runs.tracked_files import change_nothing, files_between, suite_at
 from sevenlink.store import register
 from sevenlink.store.register import Entry
@@ -59,7 +56,7 @@ def _run_at(job: Job, top: Path, commit: str) -> Entry | None:
     return found
 
 
-def _runs_at(job: Job, top: Path, commit: str) -> Iterator[tuple[Entry, RunRecord]]:
+def _runs_at(job: Job, top: Path, commit: str) -> Iterator[Run]:
     """Yield the finished runs of the job's suite and variant that were made at a commit, newest first."""
     for entry, record in finished_runs(job.store, job.name, job.variant, committed_at(top, commit) - _CLOCKS_DIFFER_S):
         if entry.kind == "run" and record["summary"].get("commit") == commit:

@@ -30,7 +30,8 @@ from sevenlink.records.record import Record
 from sevenlink.records.schemas import SCHEMAS
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.runs.baseline_scores import brought_forward
-from sevenlink.runs.prepare import finish_preparing, own_files
+from sevenlink.runs.prepare import finish_preparing
+from sevenlink.runs.tracked_files import own_files
 from sevenlink.store import register
 from sevenlink.store.objects import Store
 from sevenlink.suite.file import load_suite

@@ -15,6 +15,7 @@ from sevenlink.core.values import storable
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.engine.state import Halt
 from sevenlink.errors import ConfigError, Untrusted
+from sevenlink.evidence.baselines import LAST_ALLOWED
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.trust import open_bundle
 from sevenlink.importers.criteria import settle
@@ -24,7 +25,7 @@ from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
 from sevenlink.records.spec import Spec
 from sevenlink.runs.baseline_scores import compared_with, paired_with_run, score_records
-from sevenlink.runs.baselines import find_baseline, guarded, named, with_anchor, with_untrusted_baseline
+from sevenlink.runs.baselines import allowed_runs, find_baseline, guarded, named, with_anchor, with_untrusted_baseline
 from sevenlink.runs.imported_records import imported_nodes
 from sevenlink.runs.prepare import finish_preparing
 from sevenlink.store import register
@@ -282,7 +283,8 @@ def _compared_with_file(job: Job, file: Results) -> Job:
 def _compared_with_run(job: Job, bundle: Bundle) -> Job:
     paired = paired_with_run(_noting_unpaired(job, bundle.summary().run_id, bundle.record("cases")), bundle)
     reference = str(job.options.baseline)
-    return with_anchor(guarded(named(paired, reference), bundle, reference), reference)
+    job = guarded(named(paired, reference), bundle, reference)
+    return with_anchor(job, allowed_runs(job)) if reference == LAST_ALLOWED else job
 
 
 def _noting_unpaired(job: Job, name: str, baseline_cases: Record) -> Job:

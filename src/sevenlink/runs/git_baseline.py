@@ -18,7 +18,7 @@ from sevenlink.core.git import (
     shallow_error,
     top_folder,
 )
-from sevenlink.engine.job import GitBaseline, Job
+from sevenlink.engine.job import AllowedRun, GitBaseline, Job
 from sevenlink.errors import ConfigError
 from sevenlink.runs.baseline_scores import has_masks, needs_scoring_again, with_cases_put_back
 from sevenlink.runs.commit_runs import clean_commit_of
@@ -145,20 +145,26 @@ def _changes_gated_system(job: Job, top: Path, earlier: str, later: str | None) 
     return not change_nothing(job, top, files_between(top, earlier, later))
 
 
+def stored_commit(job: Job, reference: str) -> GitBaseline | None:
+    """Return the commit of the job's stored baseline, or None if it has none or a schedule or event started the run."""
+    commit = job.stored_baseline and job.stored_baseline.summary.commit
+    if not commit or job.options.origin.get("trigger"):
+        return None
+    return GitBaseline(reference, top_folder(job.declared().root), commit)
+
+
 def with_other_suite(job: Job, reference: str) -> GitBaseline | None:
     """Return the commit of the job's stored baseline if the suite's files changed since then, and otherwise None.
 
     The suite's files include its dataset and the code of its evaluators, and may be any for a suite that is
     declared in Python. The result is always None in a run that a schedule or an event started.
     """
-    commit = job.stored_baseline and job.stored_baseline.summary.commit
-    if not commit or job.options.origin.get("trigger"):
+    if (earlier := stored_commit(job, reference)) is None:
         return None
-    top = top_folder(job.declared().root)
     named = [*job.named_files, *files_of(job.scorers.values())]
-    changed = files_changed_since(top, commit)
-    is_edited = among(job.declared().root, named, top, changed) or (changed and job.declared().file is None)
-    return GitBaseline(reference, top, commit) if is_edited else None
+    changed = files_changed_since(earlier.top, earlier.commit)
+    is_edited = among(job.declared().root, named, earlier.top, changed) or (changed and job.declared().file is None)
+    return earlier if is_edited else None
 
 
 def to_run_again(job: Job, reference: str) -> GitBaseline | None:
@@ -172,15 +178,14 @@ def to_run_again(job: Job, reference: str) -> GitBaseline | None:
     started, since only a stored baseline can show that a model has drifted.
     """
     spec, stored, suite = job.spec, job.stored_baseline, job.declared()
-    if not (stored and stored.summary.commit and spec.comparison_rules) or job.options.origin.get("trigger"):
-        return None
-    again = GitBaseline(reference, top_folder(suite.root), stored.summary.commit, stands_in_for_last_allowed=True)
-    if has_masks(stored.records) and (needs_scoring_again(job) or with_other_suite(job, reference)):
-        return again
-    if suite.system.recorded:
+    if not (stored and spec.comparison_rules and (earlier := stored_commit(job, reference))):
         return None
     rounds, cases = spec.baseline and spec.baseline.rounds, stored.records["cases"]
-    if rounds and rounds < spec.policy.max_rounds:
-        return again
-    is_edited = cases.sha256 != job.all_cases.sha256 and with_cases_put_back(job.all_cases, cases)[1]
-    return replace(again, stored=stored) if is_edited else None
+    is_called = not suite.system.recorded
+    is_masked = has_masks(stored.records) and (needs_scoring_again(job) or with_other_suite(job, reference))
+    is_whole = not (is_masked or (is_called and rounds and rounds < spec.policy.max_rounds))
+    is_edited = is_called and cases.sha256 != job.all_cases.sha256 and with_cases_put_back(job.all_cases, cases)[1]
+    if is_whole and not is_edited:
+        return None
+    allowed = AllowedRun(stored.summary.model_dump(), stored, is_whole)
+    return replace(earlier, stands_in_for_last_allowed=True, allowed=allowed)

@@ -15,8 +15,7 @@ from sevenlink.engine.provenance import settings_in_environment, shared_files_di
 from sevenlink.engine.reuse import short_digests, system_fingerprint
 from sevenlink.runs.changed_files import edited_jobs, edited_lines, from_top, may_run, other_changed_files, text_of
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
-from sevenlink.runs.prepare import own_files
-from sevenlink.runs.tracked_files import JOB_FILE
+from sevenlink.runs.tracked_files import JOB_FILE, own_files
 from sevenlink.store.nodes import Node
 from sevenlink.systems import System
 from sevenlink.usercode.places import BOOKKEEPING

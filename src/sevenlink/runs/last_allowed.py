@@ -19,8 +19,9 @@ from sevenlink.summary import Summary
 from sevenlink.vocabulary import BASELINE_NOT_RUN, GIT_PREFIX, NO_BASELINE, SUITE_EDITED, VARIANT_PREFIX, State, Status
 
 RunRecord = dict[str, Any]  # a run's record in the register
+Run = tuple[Entry, RunRecord]
 
-_CLOCKS_DIFFER_S = 3600
+_LOOK_BACK_S = 3600  # how long before a commit's time the runs of later commits are still looked for
 _COMPARISONS = ("non_inferiority", "superiority", "equivalence")
 
 
@@ -48,7 +49,7 @@ class Line(NamedTuple):
         return False
 
 
-def finished_runs(store: Store, suite: str, variant: str | None, since: float = 0) -> Iterator[tuple[Entry, RunRecord]]:
+def finished_runs(store: Store, suite: str, variant: str | None, since: float = 0) -> Iterator[Run]:
     """Yield the suite's finished runs that began after the time `since`, with their records, newest first.
 
     If the store was opened with trusted keys, only the runs that one of those keys signed are yielded.
@@ -118,7 +119,7 @@ def is_unsigned_change(store: Store, entry: Entry, record: RunRecord) -> bool:
     return bool(record.get("checkout", {}).get("is_of_change")) and not is_signed_off(store, entry, record)
 
 
-def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[tuple[Entry, RunRecord]]:
+def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[Run]:
     """Yield the stored runs that qualify as the baseline `last-allowed`, the best first and then from newest to oldest.
 
     A run qualifies if all its rules passed or a person signed it off, unless it stopped early or has too few calls per
@@ -129,7 +130,7 @@ def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) 
     runs = _allowed_runs(store, suite, variant, line)
     if line and (best := next(runs, None)):
         seen = [best]
-        since = committed_at(line.folder, _commit(best)) - _CLOCKS_DIFFER_S
+        since = committed_at(line.folder, _commit(best)) - _LOOK_BACK_S
         while _commit(best) != line.commit and stamped(seen[-1][0].stamp) > since and (run := next(runs, None)):
             seen.append(run)
             is_later = _commit(run) != _commit(best) and descends(line.folder, _commit(run), _commit(best))
@@ -139,13 +140,11 @@ def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) 
     yield from runs
 
 
-def _commit(run: tuple[Entry, RunRecord]) -> str:
+def _commit(run: Run) -> str:
     return str(run[1]["summary"]["commit"])
 
 
-def _allowed_runs(
-    store: Store, suite: str, variant: str | None, line: Line | None
-) -> Iterator[tuple[Entry, RunRecord]]:
+def _allowed_runs(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[Run]:
     """Yield the runs that `good_runs` chooses from: those with rules, then branches' own, then those without rules.
 
     A run without rules qualifies only if it is older than the suite's first run with rules, or else removing the rules
@@ -169,7 +168,7 @@ def _allowed_runs(
     yield from (each for each in (*of_changes, *ungated) if line is None or line.holds(each[1]["summary"]))
 
 
-def anchor_holder(store: Store, runs: Iterator[tuple[Entry, RunRecord]], evaluators: object) -> Entry | None:
+def anchor_holder(store: Store, runs: Iterator[Run], evaluators: object) -> Entry | None:
     """Return the newest stored run that has the anchor's scores, or None.
 
     Allowed runs form a chain, in which each run is the baseline of the next. The anchor is the first run of the chain.

@@ -3,7 +3,7 @@
 Every problem raises ConfigError here, before the system is called.
 """
 
-import os
+import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sevenlink.core import content
 from sevenlink.core.display import count
-from sevenlink.core.git import HASH, git_state, repository_address, untracked_files
+from sevenlink.core.git import HASH, git_state, is_scheduled_by_ci, repository_address, untracked_files
 from sevenlink.core.secrets import spare_words
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.engine.reuse import fingerprint
@@ -30,6 +30,7 @@ from sevenlink.runs.refusals import (
     check_rules_can_fail,
     check_trials,
 )
+from sevenlink.runs.tracked_files import own_files
 from sevenlink.runs.unread_config import check_evaluators_read_config
 from sevenlink.store import register
 from sevenlink.store.judge_history import checks_of
@@ -49,6 +50,8 @@ def prepare(suite: Suite, store: Store, options: Options) -> Job:
     """Load the suite's cases, code and baseline, check that they fit together, and return the job."""
     content.ask(suite=suite.no_content)
     options = replace(options, sign_key=key_text(options.sign_key))
+    if options.not_before is None and is_scheduled_by_ci():
+        options = replace(options, not_before=time.time())
     store = trusting(store, options.sign_key, options.trust)
     project, git = Project(suite.root), git_state(suite.root)  # before the user's code is imported, and leaves files
     suite = with_inlined_evaluators(suite, project)
@@ -171,12 +174,6 @@ def finish_preparing(job: Job) -> Job:
         job = job.adding(given=Given(validation=validation))
     job = job.with_options(sign_key=key_text(job.options.sign_key))
     return job.adding(warnings=warnings)
-
-
-def own_files(suite: Suite) -> list[str]:
-    """Return the paths of the suite file, its policy file and its dataset, leaving out any that is not a local file."""
-    dataset = suite.dataset.path if suite.dataset.path and "://" not in suite.dataset.path else None
-    return [os.path.normpath(suite.root / each) for each in (suite.file, suite._policy_file, dataset) if each]
 
 
 def with_cases(job: Job, suite: Suite, project: Project) -> Job:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sevenlink.calls.stage import files_of
@@ -18,6 +19,7 @@ from sevenlink.core.git import (
 from sevenlink.core.values import digest
 from sevenlink.engine.job import Job
 from sevenlink.engine.reuse import is_within
+from sevenlink.suite.models import Suite
 from sevenlink.usercode.footprint import state_of
 from sevenlink.usercode.project import matching_paths
 
@@ -29,17 +31,24 @@ JOB_FILE = re.compile(
 )
 
 
+def own_files(suite: Suite) -> list[str]:
+    """Return the paths of the suite file, its policy file and its dataset, leaving out any that is not a local file."""
+    dataset = suite.dataset.path if suite.dataset.path and "://" not in suite.dataset.path else None
+    return [os.path.normpath(suite.root / each) for each in (suite.file, suite._policy_file, dataset) if each]
+
+
 def change_nothing(job: Job, top: Path, names: list[str]) -> bool:
     """Return whether all these files are documentation, tests or workflows, and no part of the suite or its system."""
     own = [*job.named_files, *files_of([*job.stages.values(), *job.scorers.values()])]
     return all(map(NO_BEHAVIOUR.search, names)) and not among(job.declared().root, own, top, names)
 
 
-def tracked_digests(job: Job) -> dict[str, str]:
-    """Return a digest of the repository's `jobs`, such as workflows, and one of the `others` that may build a service.
+def with_tracked_files(job: Job) -> Job:
+    """Return the job with digests of the repository, so that no answer from before a change is reused for that change.
 
-    Tests, READMEs and the files of the suite and its evaluators are left out, but not `docs`, which a service may
-    search. The result is empty outside git.
+    `jobs` covers workflows and scripts, and `others` the files that may build a service. Tests, READMEs and the files
+    of the suite and its evaluators are left out, but not `docs`, which a service may search. A workflow may start a
+    declared service in another way, so `jobs` counts for its replies too. The job is unchanged outside git.
     """
     try:
         top = top_folder(job.declared().root)
@@ -47,14 +56,17 @@ def tracked_digests(job: Job) -> dict[str, str]:
         states = {name: state for state, name in lines}
         states |= {name: state_of("file", str(top / name)) for name in files_changed_since(top, "HEAD")}
     except GitError:
-        return {}
+        return job
     named = (*job.named_files, *files_of(job.scorers.values()))
     own = {os.path.relpath(job.declared().root / each, top) for each in named}
     inert = {name for name in states if NO_BEHAVIOUR.search(name) and "docs/" not in name}
-    return {
-        "jobs": digest([each for each in states.items() if JOB_FILE.search(each[0])]),
-        "others": digest([each for each in states.items() if each[0] not in own and each[0] not in inert]),
+    jobs = digest([each for each in states.items() if JOB_FILE.search(each[0])])
+    others = digest([each for each in states.items() if each[0] not in own and each[0] not in inert])
+    stages = {
+        name: replace(stage, service=stage.service and digest([stage.service, jobs]))
+        for name, stage in job.stages.items()
     }
+    return replace(job, tracked={"jobs": jobs, "others": others}, stages=stages)
 
 
 def suite_at(job: Job, top: Path, commit: str) -> str:
@@ -62,7 +74,14 @@ def suite_at(job: Job, top: Path, commit: str) -> str:
     file = job.declared().file
     with suppress(GitError):
         if file and file.is_relative_to(top):
-            return git(top, "cat-file", "blob", f"{commit}:{earlier_name(top, commit, str(file.relative_to(top)))}")
+            return text_at(top, commit, earlier_name(top, commit, str(file.relative_to(top))))
+    return ""
+
+
+def text_at(top: Path, commit: str, name: str) -> str:
+    """Return the text of a file at a commit, or an empty string if that commit has no such file."""
+    with suppress(GitError):
+        return git(top, "cat-file", "blob", f"{commit}:{name}")
     return ""
 
 
