@@ -14,7 +14,7 @@ from prefect.states import Failed
 from sevenlink.core.display import printable
 from sevenlink.core.values import seconds
 from sevenlink.engine.job import Options
-from sevenlink.errors import ConfigError, SevenlinkError
+from sevenlink.errors import ConfigError, SevenlinkError, error_result
 from sevenlink.flows import chain, events
 from sevenlink.flows.cluster import executor_for
 from sevenlink.flows.dry_run import checked_job
@@ -24,7 +24,6 @@ from sevenlink.runs.attempt import attempt_noted
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.models import Suite
 from sevenlink.summary import Summary
-from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
 _RETRIED_REASONS = ("store_unavailable", "store_unreachable", "store_unwritable")
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 2, 30
@@ -134,10 +133,10 @@ def _refused(name: str, error: Exception) -> State[Any]:
     The error is logged, stored for a waiting `sevenlink trigger`, and sent as the event `sevenlink.run.errored`.
     """
     reason, message = error.reason if isinstance(error, SevenlinkError) else "crashed", events.error_message(error)
-    exit_code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
-    events.store_result(events.flow_run(), {"error": {"reason": reason, "message": message}, "exit_code": exit_code})
+    result = error_result(error, reason, message)
+    events.store_result(events.flow_run(), result)
     events.announce(
-        events.ERRORED, name, {"suite": name, "reason": reason, "headline": message, "exit_code": exit_code}
+        events.ERRORED, name, {"suite": name, "reason": reason, "headline": message, "exit_code": result["exit_code"]}
     )
     get_run_logger().error("%s", printable(message))
     return Failed(message=message)

@@ -29,8 +29,8 @@ from sevenlink.flows.side_work import SideWork
 from sevenlink.flows.steps import Steps
 from sevenlink.records.record import Record
 from sevenlink.runs.attempt import execute
-from sevenlink.runs.diagnosis import Reverting, recoveries
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
+from sevenlink.runs.reverting import Reverting, recoveries
 from sevenlink.runs.tracked_files import own_files
 from sevenlink.suite.file import load_suite
 from sevenlink.suite.variants import as_variant, differing_settings, with_settings

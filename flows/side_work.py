@@ -101,8 +101,7 @@ class SideWork:
         return observation.node
 
     def budget_left(self, job: Job) -> Budget:
-        spent, budget = self._state.spent(), job.declared().budget
-        return Budget().model_copy(update={name: limit - spent[name] for name, limit in budget if limit is not None})
+        return Budget().model_copy(update=self._state.left_of(job.declared().budget))
 
     def spend(self, observation: Observation) -> None:
         side = SideState(self._state)

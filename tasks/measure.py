@@ -22,12 +22,12 @@ from sevenlink.errors import EvidenceError
 from sevenlink.evaluators import reading
 from sevenlink.evaluators.base import Evaluator
 from sevenlink.records.record import Record, Records, RecordWriter, masked_rows, present
+from sevenlink.records.schemas import NO_USAGE
 from sevenlink.records.spec import Spec
 from sevenlink.store.nodes import Node, NodeFacts, ScoreCounts, node_key
 from sevenlink.vocabulary import Status
 
 _IN_NO_FINGERPRINT = {"criterion", "if_no_expected", "lower_is_better", "price"}
-_NO_USAGE = (None,) * 5
 _CAUSES = {
     reading.UNPAIRED: "the baseline has no output for its cases, by id, input and expected value",
     reading.NO_TRANSCRIPT: "the system reported no messages, or none that show every tool call. Return "
@@ -218,7 +218,7 @@ class _Scoring:
         for (case_id, replicate, kind, error), outcome, row in zip(slots, outcomes, batch):
             if outcome != reading.CALLED:
                 not_run += outcome == reading.UNOBSERVED and kind == NOT_RUN
-                yield case_id, replicate, name, *reading.uncalled(self.evaluator, outcome, kind, error), *_NO_USAGE
+                yield case_id, replicate, name, *reading.uncalled(self.evaluator, outcome, kind, error), *NO_USAGE
                 continue
             text, score, passed, code, tokens_in, tokens_out, _, _, failure, _, _, made_at, run_id, _ = row
             cost, status = batch.spending.cost(row) if tokens_in or tokens_out else None, "observed"

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
+
+from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
 
 
 class SevenlinkError(Exception):
@@ -47,6 +50,12 @@ class TransientError(Exception):
     def __init__(self, message: str = "", *, retryable: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retryable, self.retry_after = retryable, retry_after
+
+
+def error_result(error: BaseException, reason: str, message: str) -> dict[str, Any]:
+    """Return the JSON result, with its exit code, of a command or a deployed run that an error ended."""
+    exit_code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
+    return {"error": {"reason": reason, "message": message}, "exit_code": exit_code}
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

@@ -41,7 +41,7 @@ from sevenlink.evaluators.splitting import tokens
 from sevenlink.flows import old_system
 from sevenlink.importers.score_cells import ScoreColumn, score
 from sevenlink.readers.replies import read_exchange
-from sevenlink.suite.cases import traces_as_rows
+from sevenlink.suite.dataset import traces_as_rows
 from sevenlink.suite.models import Suite
 from sevenlink.systems import command
 from sevenlink.systems.function import Interpreter

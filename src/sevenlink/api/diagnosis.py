@@ -65,7 +65,8 @@ def diagnose_under(
     from sevenlink.api.running import is_direct
     from sevenlink.flows.diagnosis import intervene
     from sevenlink.flows.reverting import revert
-    from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis, prepare_revert
+    from sevenlink.runs.diagnosis import Intervention, prepare_diagnosis
+    from sevenlink.runs.reverting import prepare_revert
 
     opened = Store(store)
     summary, bundle = _complete_run(opened, reference)

@@ -12,8 +12,8 @@ from sevenlink.calls.replay import is_vendor_address
 from sevenlink.calls.request_forms import FORMS, VERDICT, Request
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.model import Function, Model, Price
-from sevenlink.core.references import expand_url
-from sevenlink.core.secrets import MARKED, public_url, remember, remember_header, reveal, reveal_url
+from sevenlink.core.references import MARKED, expand_url, reveal, reveal_url
+from sevenlink.core.secrets import public_url, remember, remember_header
 from sevenlink.core.setting_digests import setting_digests
 from sevenlink.core.values import dumps, loads
 from sevenlink.errors import ConfigError

@@ -23,8 +23,8 @@ from sevenlink.cli.result_files import claim_files, fail_files
 from sevenlink.core import content
 from sevenlink.core.display import CI_COMMAND, printable
 from sevenlink.core.secrets import redact
-from sevenlink.errors import ConfigError, SevenlinkError
-from sevenlink.vocabulary import EXIT_CONFIG, EXIT_NO_EVIDENCE
+from sevenlink.errors import SevenlinkError, error_result
+from sevenlink.vocabulary import EXIT_NO_EVIDENCE
 
 _EXITS = (
     "exit codes: 0 allowed; 1 a rule fails; 2 wrong call or suite; 3 not enough evidence; "
@@ -198,7 +198,7 @@ def _failure(error: BaseException) -> Outcome:
 
         lines = redact("".join(traceback.format_exception(error))).splitlines()
         print("\n".join(f"debug: {printable(line)}" for line in lines), file=sys.stderr)
-    code = EXIT_CONFIG if isinstance(error, ConfigError) else EXIT_NO_EVIDENCE
     message = redact(message)
     print("\n".join(f"error: {printable(line)}" for line in message.splitlines()), file=sys.stderr)
-    return Outcome({"error": {"reason": reason, "message": message}, "exit_code": code}, [], code)
+    result = error_result(error, reason, message)
+    return Outcome(result, [], result["exit_code"])

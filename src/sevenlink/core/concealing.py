@@ -16,8 +16,17 @@ from sevenlink.core import credentials, secrets
 from sevenlink.core.credentials import is_secret
 from sevenlink.core.guessing import short_digest, unguessable
 from sevenlink.core.plain_values import typed_secret_parts
-from sevenlink.core.references import URL_KEYS, refers_to_secret
-from sevenlink.core.secrets import MASK, REFERENCE, SECRET_NAME, remember
+from sevenlink.core.references import (
+    MARKED,
+    REFERENCE,
+    URL_KEYS,
+    URL_LOGIN,
+    is_suspected,
+    refers_to_secret,
+    reveal,
+    reveal_marked,
+)
+from sevenlink.core.secrets import MASK, SECRET_NAME, remember
 from sevenlink.core.setting_digests import counted
 from sevenlink.core.values import dumps, loads
 
@@ -88,7 +97,7 @@ def _concealed_block(value: Any, name: str) -> Any:
     if not isinstance(value, str | int) or isinstance(value, bool):
         return value
     text, is_within, name = str(value), name.startswith(_SECRET_BLOCK_PREFIX), name.removeprefix(_SECRET_BLOCK_PREFIX)
-    if secrets.MARKED.search(text) or (REFERENCE.search(text) and is_read_late(name)):
+    if MARKED.search(text) or (REFERENCE.search(text) and is_read_late(name)):
         return _without_typed_secrets(name, _without_passwords(_hidden(name, text)))
     if is_within or is_secret(name, text) or secrets.is_from_secret_variable(text):
         _remember_if_literal(text)
@@ -137,7 +146,7 @@ def _concealed_url(url: str) -> str:
         is_typed = not REFERENCE.search(found[0]) or (has_password and user.endswith("}") and "${" not in password)
         return MASK if is_typed else _hidden("", found[0])
 
-    return _without_keys(secrets.URL_LOGIN.sub(login, url))
+    return _without_keys(URL_LOGIN.sub(login, url))
 
 
 def _without_passwords(text: str) -> str:
@@ -182,7 +191,7 @@ def revealed(config: Any, name: str = "") -> Any:
         return [revealed(item) for item in config]
     if not isinstance(config, str):
         return config
-    return secrets.reveal(config, is_certain=True) if is_read_late(name) else secrets.reveal_marked(config)
+    return reveal(config, is_certain=True) if is_read_late(name) else reveal_marked(config)
 
 
 def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
@@ -200,7 +209,7 @@ def secrets_digest(settings: dict[str, Any], *further: str | None) -> str:
             whole = REFERENCE.sub(lambda found: os.environ.get(found[1]) or found[0], text)
             if value == stored:
                 is_named = name in URL_KEYS or credentials.is_secret_parameter(name, whole) or is_read_late(name)
-                is_hidden = is_named or (refers_to_secret(text) and not secrets.is_suspected(text))
+                is_hidden = is_named or (refers_to_secret(text) and not is_suspected(text))
             else:
                 is_hidden = stored != _as_precaution(text)
             yield unguessable(whole, str(stored)) if is_hidden else whole
@@ -221,7 +230,7 @@ def reference_digests(config: Any) -> dict[str, str]:
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from walk(item, f"{path}.{key}", key if isinstance(key, str) else name)
         elif isinstance(value, str) and revealed(value, name) != value:
-            references = REFERENCE if is_read_late(name) else secrets.MARKED
+            references = REFERENCE if is_read_late(name) else MARKED
             if rest := counted(name, value, references=references):
                 yield f"value of {path}", rest
 
@@ -248,8 +257,8 @@ def _marks(settings: BaseModel, left_out: tuple[str, ...] = ()) -> dict[str, str
 
     Fields whose names are in `left_out` are not searched.
     """
-    found = (mark for text in _texts(settings, left_out) for mark in secrets.MARKED.finditer(text))
-    return {mark[1]: secrets.reveal_marked(mark[0]) for mark in found}
+    found = (mark for text in _texts(settings, left_out) for mark in MARKED.finditer(text))
+    return {mark[1]: reveal_marked(mark[0]) for mark in found}
 
 
 def with_marks_revealed(value: Any) -> Any:
@@ -265,7 +274,7 @@ def with_marks_revealed(value: Any) -> Any:
         return {key: with_marks_revealed(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(with_marks_revealed, value))
-    return secrets.reveal_marked(value) if isinstance(value, str) else value
+    return reveal_marked(value) if isinstance(value, str) else value
 
 
 def _address_in(value: str) -> str:

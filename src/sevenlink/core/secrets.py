@@ -1,13 +1,12 @@
 """Keeps secrets out of everything that is stored or shown.
 
-A secret stays a `${NAME}` reference in the suite. Its value is read just before it is sent, and from then on `redact`
-masks that value.
+A secret is registered when it is read (`remember`). From then on it is masked in errors and messages (`redact`) and in
+outputs (`masked`).
 """
 
 import json
 import os
 import re
-from base64 import b64encode
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -17,7 +16,6 @@ from sevenlink.core.credentials import (
     SCHEME,
     is_credential,
     is_credential_parameter,
-    is_secret_parameter,
     masked_keys,
 )
 from sevenlink.core.guessing import unguessable
@@ -27,19 +25,14 @@ from sevenlink.core.plain_values import (
     names_a_password,
     secret_parts,
 )
-from sevenlink.core.values import as_text, dumps, lazy_pattern, storable
-from sevenlink.errors import ConfigError
+from sevenlink.core.values import as_text, dumps, storable
 
 MASK = "[redacted]"
-REFERENCE = re.compile(r"\$\{(?:secret:(?:maybe:)?)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
-MARKED = re.compile(r"(?<!\$)\$\{secret:(?:maybe:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
-SUSPECTED = "${secret:maybe:"  # starts a reference to a value that nothing shows to be a secret (`references.expand`)
 SECRET_NAME = re.compile(
     r"(?i)(api|access|subscription|private)[_-]?key$|secret|password|^(proxy-)?authorization$|^cookie$"
     r"|(^|auth|access|api|bearer|session|hf)[_-]?token$"
 )
 
-URL_LOGIN = lazy_pattern(r"(?<=://)[^/?#]*(?=@)")
 SHORTEST, _SHORTEST_IN_VARIABLES, _SHORTEST_IN_OUTPUTS, _SHORTEST_FOUND = 4, 6, 8, 12
 # No digit stands before a number, unless it ends an escape such as %20.
 _NUMBER_START = r"(?:(?<!\d)(?<!\d\.)|(?<=%\w\w)|(?<=\\x\w\w)|(?<=\\u\w{4}))"
@@ -52,7 +45,6 @@ _is_in_cases: Callable[[str], bool] | None = None
 
 URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
 PARAMETER = re.compile(r"([?&;]([^=&;?\s]*)=)([^&;#\s]*)")
-QUERY_PAIR = lazy_pattern(r"[?&]([^=&]*)=([^&#]*)")
 
 
 def without_credentials(name: str, value: str) -> str:
@@ -265,64 +257,6 @@ def redact(text: str, shortest: int = SHORTEST) -> str:
 def redact_error(text: str) -> str:
     """Mask the known secrets in an error's text, and whatever has the shape of a key, wherever that came from."""
     return masked_keys(redact(text), MASK)
-
-
-def variable_value(reference: re.Match[str]) -> str:
-    name, default = reference.groups()
-    value = os.environ.get(name)
-    if default is not None:
-        return value or default
-    if value is None:
-        raise ConfigError("variable_not_set", f"the environment variable {name} is not set; set it, or give a default")
-    return value
-
-
-def is_suspected(text: str) -> bool:
-    """Return whether a text has references, and each is to a value that is only suspected of being a secret."""
-    return SUSPECTED in text and all(each[0].startswith(SUSPECTED) for each in REFERENCE.finditer(text))
-
-
-def _revealed(reference: re.Match[str], *, is_certain: bool = False) -> str:
-    value, is_marked = variable_value(reference).strip(), bool(MARKED.match(reference[0]))
-    if is_suspected(reference[0]):
-        if len(value) >= SHORTEST:
-            suspect(value)
-        return value
-    if is_marked and 0 < len(value) < SHORTEST:
-        message = f"the secret in {reference[1]} has under {SHORTEST} characters, too few to be masked"
-        raise ConfigError("secret_too_short", message)
-    if not is_known(value):
-        remember_variable(reference[1], value)
-    return remember(value, is_certain=is_certain or is_marked)
-
-
-def reveal(text: str, escape: Callable[[str], str] = str, *, is_certain: bool = False) -> str:
-    """Replace each `${NAME}` and `${secret:NAME}` by its environment variable, passed through `escape`.
-
-    The values are registered as secrets, so that they are masked from now on. `is_certain` is as for `remember`.
-    """
-    return REFERENCE.sub(lambda reference: escape(_revealed(reference, is_certain=is_certain)), text)
-
-
-def reveal_marked(text: str) -> str:
-    """Expand only the `${secret:NAME}` references, and register their values as secrets."""
-    return "${secret:".join(MARKED.sub(_revealed, part) for part in text.split("$${secret:"))
-
-
-def reveal_url(url: str) -> str:
-    """Return a URL with each `${NAME}` expanded, and register those values, its password and keys as secrets.
-
-    This applies to `${secret:NAME}` too. Values that go into the query are URL-encoded.
-    """
-    address, mark, query = url.partition("?")
-    whole = reveal(address) + mark + reveal(query, lambda value: quote(value, safe="%"))
-    if login := URL_LOGIN.search(whole):
-        remember(unquote(login[0].rpartition(":")[2]), is_certain=True)
-        remember(b64encode(unquote(login[0]).encode()).decode())
-    for name, value in QUERY_PAIR.findall(whole):
-        if is_secret_parameter(name, value) or "?" not in url:
-            remember(unquote(value))
-    return whole
 
 
 def variable_for_digest(name: str, value: str) -> str:

@@ -12,18 +12,17 @@ from sevenlink.core.credentials import (
     is_secret_parameter,
 )
 from sevenlink.core.guessing import short_digest, unguessable
-from sevenlink.core.references import expand, refers_to_secret
-from sevenlink.core.secrets import (
+from sevenlink.core.references import (
     MARKED,
-    MASK,
     QUERY_PAIR,
     REFERENCE,
     URL_LOGIN,
+    expand,
     is_suspected,
-    public_url,
+    refers_to_secret,
     variable_value,
-    without_credentials,
 )
+from sevenlink.core.secrets import MASK, public_url, without_credentials
 
 
 def counted(name: str, text: str, *, is_sent_key: bool = False, references: re.Pattern[str] = REFERENCE) -> str | None:

@@ -115,9 +115,7 @@ class Spending:
             )
 
     def left(self) -> dict[str, float]:
-        """Return how much remains of each budget (tokens, cost) that the suite declares."""
-        spent = self._state.spent()
-        return {name: limit - spent[name] for name, limit in self._context.limits.budget if limit is not None}
+        return self._state.left_of(self._context.limits.budget)
 
     @property
     def unseen(self) -> str | None:

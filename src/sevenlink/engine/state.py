@@ -93,6 +93,11 @@ class RunState:
         """Count the tokens and cost that `party`, such as the system, saved by reusing stored model replies."""
         self.add_usage(party, saved_tokens=tokens, replayed_tokens=tokens, saved_cost=cost, replayed_cost=cost)
 
+    def left_of(self, budget: Iterable[tuple[str, float | None]]) -> dict[str, float]:
+        """Return how much remains of each limit (tokens, cost) that a budget declares."""
+        spent = self.spent()
+        return {name: limit - spent[name] for name, limit in budget if limit is not None}
+
     def spent(self) -> dict[str, float]:
         """Return the total tokens and cost spent so far, under the same keys that a budget uses."""
         with self._lock:

@@ -14,7 +14,8 @@ from typing import Any, BinaryIO, NamedTuple
 from jiter import from_json
 
 from sevenlink.core import limits
-from sevenlink.core.secrets import public_url, redact, reveal_url
+from sevenlink.core.references import reveal_url
+from sevenlink.core.secrets import public_url, redact
 from sevenlink.errors import ConfigError
 
 _BYTE_ORDER_MARKS = (

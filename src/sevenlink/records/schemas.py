@@ -20,6 +20,7 @@ def _columns(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 _SLOT = [("case_id", _text), ("replicate", _int)]
 _USAGE = [*_columns(_int, "input_tokens output_tokens"), ("cost", _float), ("made_at", _time), ("run_id", _text)]
+NO_USAGE = (None,) * len(_USAGE)
 _INTERVAL = [
     *_columns(_float, "estimate lower upper"),
     ("method", _text),

@@ -11,7 +11,7 @@ from sevenlink.calls.replay import LOOPBACK, Address, parse_address
 from sevenlink.calls.stage import files_of
 from sevenlink.core.concealing import revealed
 from sevenlink.core.guessing import LOCAL
-from sevenlink.core.secrets import reveal_url
+from sevenlink.core.references import reveal_url
 from sevenlink.engine.job import Job, VariantBaseline
 from sevenlink.engine.reuse import model_replaced_at
 from sevenlink.errors import ConfigError

@@ -12,12 +12,12 @@ from sevenlink.core.values import dumps, storable
 from sevenlink.importers.results import Case, Results, refusal
 from sevenlink.readers.files import too_large
 from sevenlink.records.record import Record, RecordWriter
+from sevenlink.records.schemas import NO_USAGE
 from sevenlink.records.spec import Criterion
 from sevenlink.store.nodes import Node, ScoreCounts
 
 VERSION = 1  # of the nodes that are made from a file
 _LONGEST_REASON = 2000  # characters
-_NO_USAGE = (None,) * 5
 
 
 def imported_nodes(results: Results, run_id: str) -> dict[str, Node]:
@@ -74,7 +74,7 @@ class _Rows:
             except CallError as error:
                 self.errors[slot] = (error.kind, str(error))
                 outcome = (None, None, *self.errors[slot])
-            yield *slot, *outcome, 1, trial.latency_ms, *_NO_USAGE
+            yield *slot, *outcome, 1, trial.latency_ms, *NO_USAGE
 
     def measure(self) -> Iterator[tuple[Any, ...]]:
         for criterion in self.results.criteria:
@@ -83,12 +83,12 @@ class _Rows:
             for slot, value in zip(product(self.ids, range(eligible // len(self.ids))), values):
                 if missing := self._missing(slot, value, criterion):
                     causes[missing[0]] += 1
-                    yield *slot, name, "missing", None, None, *missing, *_NO_USAGE
+                    yield *slot, name, "missing", None, None, *missing, *NO_USAGE
                 else:
                     passed = None if criterion.range else value == 1
                     reason = self.reasons[slot].get(name) if slot in self.reasons else None
                     why = storable(clip(str(reason), _LONGEST_REASON)) if reason else None
-                    yield *slot, name, "observed", value, passed, None, why, *_NO_USAGE
+                    yield *slot, name, "observed", value, passed, None, why, *NO_USAGE
             cause = f"{self.results.source} has no usable score for it"
             self.counts[name] = {"eligible": eligible, "scored": eligible - causes.total(), "cause": cause}
             if outside := causes["out_of_range"]:

@@ -37,7 +37,8 @@ from sevenlink.store.judge_history import checks_of
 from sevenlink.store.nodes import Node, NodeFacts
 from sevenlink.store.objects import Store
 from sevenlink.store.validations import load_validation
-from sevenlink.suite.cases import fetch_dataset, fields_that_matter, read_cases, with_attachments
+from sevenlink.suite.cases import fields_that_matter, read_cases, with_attachments
+from sevenlink.suite.dataset import fetch_dataset
 from sevenlink.suite.models import Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.usercode.project import Project

@@ -1,8 +1,7 @@
-"""Reads a dataset's rows or traces into the table of a run's cases, refusing data that would silently skew a result."""
+"""Reads a dataset's rows into the table of a run's cases, refusing data that would silently skew a result."""
 
 import json
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -13,70 +12,24 @@ from typing import IO, Any, BinaryIO, cast
 
 from sevenlink.calls import attachments
 from sevenlink.calls.stage import CallError
-from sevenlink.core import limits
 from sevenlink.core.display import clip, count, first_few
 from sevenlink.core.secrets import public_url
-from sevenlink.core.values import ABSENT, dumps, first_key, id_of_input, loads, lookup, seconds
+from sevenlink.core.values import ABSENT, dumps, id_of_input, loads, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.base import Comparing, Evaluator, is_blank
 from sevenlink.evaluators.retrieval import Retrieval
 from sevenlink.evaluators.searching import Searching
-from sevenlink.readers.files import fetch, too_deep
 from sevenlink.readers.repeats import Repeats
 from sevenlink.readers.tables import BY_ORDER, READING_SETTINGS, as_id, read_table
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Doubt
 from sevenlink.records.where import case_filter
 from sevenlink.suite.models import Columns, Suite, column_paths
 from sevenlink.suite.trials import Trials
 from sevenlink.systems.recorded import USUAL_COLUMNS
-from sevenlink.usercode.calling import describe
 from sevenlink.usercode.project import Project
 
-_FIELDS = ("id", "input", "expected", "metadata", "group_id")
+FIELDS = ("id", "input", "expected", "metadata", "group_id")
 _UNQUOTED_LIST = re.compile(r'"\s*[\[{][^,;:]*[,;:].*[\]}]\s*"')  # or an object; in the JSON of a cell
-
-
-def fetch_dataset(suite: Suite, project: Project, warn: Callable[[str], None], doubts: list[Doubt]) -> IO[bytes]:
-    """Return a temporary file that holds the suite's dataset.
-
-    A dataset file is copied as it is. Inline rows, the rows that a function returns, and traces are written as JSONL.
-    The code of such a function is recorded in `project`. If traces were saved in pages and a page is missing, a `Doubt`
-    (a reason for a person to review the run) is appended to `doubts`.
-    """
-    if (path := suite.dataset.path) is not None:
-        url = path if "://" in path else str(suite.root / path.replace("\\", "/"))
-        if suite.dataset.format is None:
-            return fetch(url, "dataset_unreadable")
-
-        return traces_as_rows(suite, url, warn, doubts)
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    for number, row in enumerate(_given_rows(suite, project), 1):
-        try:
-            file.write(dumps(_without_nan(row)).encode() + b"\n")
-        except (TypeError, ValueError, RecursionError) as error:
-            raise ConfigError("bad_dataset", f"the dataset, row {number}: {error}") from None
-    return file
-
-
-def _without_nan(row: Any) -> Any:
-    """Return a row with None in place of each top-level NaN, NaT or NA, which are a data frame's blank cells."""
-    if not isinstance(row, dict):
-        return row
-    scalars = (key for key, value in row.items() if not isinstance(value, str | list | dict))
-    return row | {key: None for key in scalars if str(row[key]) in ("nan", "NaT", "<NA>")}
-
-
-def _given_rows(suite: Suite, project: Project) -> list[Any]:
-    if suite.dataset.callable is None:
-        return suite.dataset.rows or []
-    function, code, _ = Project(suite.root).load(suite.dataset.callable, ())
-    project.codes["the dataset"] = code  # it has its own copy of each module, so its reads count for nothing else
-    try:
-        with code.active(), code.calling():
-            return list(function())
-    except (Exception, SystemExit) as error:
-        raise ConfigError("dataset_unreadable", f"dataset.callable failed: {describe(error)}") from None
 
 
 def read_cases(suite: Suite, file: IO[bytes]) -> tuple[Record, list[str]]:
@@ -173,10 +126,10 @@ class _Reader:
 
     def __init__(self, suite: Suite) -> None:
         self.name = public_url(suite.dataset.path or "the dataset")
-        self.declared: dict[str, Columns] = {f: getattr(suite.dataset, f) for f in _FIELDS if getattr(suite.dataset, f)}
+        self.declared: dict[str, Columns] = {f: getattr(suite.dataset, f) for f in FIELDS if getattr(suite.dataset, f)}
         if (recorded := suite.system.kind.recorded_field) not in (None, USUAL_COLUMNS):
             self.declared["recorded"] = cast(Columns, recorded)
-        self.mapping: dict[str, Columns] = {field: field for field in _FIELDS} | self.declared
+        self.mapping: dict[str, Columns] = {field: field for field in FIELDS} | self.declared
         if recorded == USUAL_COLUMNS:  # any of which may be absent
             self.mapping["recorded"] = USUAL_COLUMNS
         if suite.dataset.replicate:
@@ -193,7 +146,7 @@ class _Reader:
         self.grouped = 0
         self.is_independent = suite.dataset.repeats is not None
         self.repeats = None if self.is_independent or suite.dataset.format else Repeats()
-        self.lacking = dict.fromkeys(_FIELDS, 0)  # by field, the cases that have no value for it
+        self.lacking = dict.fromkeys(FIELDS, 0)  # by field, the cases that have no value for it
         self.matters = fields_that_matter(suite)
         self.trials: Trials | None = None
         self.literal_cells: dict[str, list[int]] = defaultdict(list)  # by criterion
@@ -221,13 +174,13 @@ class _Reader:
         return at_path
 
     def cases(self, rows: Iterable[tuple[int, dict[str, Any]]], typed: bool) -> Iterator[tuple[str | None, ...]]:
-        id_of, input_of, expected_of, metadata_of, group_of = (self._picker(self.mapping[field]) for field in _FIELDS)
+        id_of, input_of, expected_of, metadata_of, group_of = (self._picker(self.mapping[field]) for field in FIELDS)
         recorded_of = self._picker(self.mapping["recorded"]) if "recorded" in self.mapping else lambda _: None
         blank = None if typed else ""
         if not typed and isinstance(self.mapping.get("recorded"), dict):
             recorded_of = partial(_without_blanks, recorded_of)
         if "replicate" in self.mapping:
-            fields = {field: self._picker(self.mapping[field]) for field in _FIELDS}
+            fields = {field: self._picker(self.mapping[field]) for field in FIELDS}
             trial_of = None if self.mapping["replicate"] == BY_ORDER else self._picker(self.mapping["replicate"])
             self.trials = Trials(self.name, trial_of, recorded_of, fields, blank)
             rows, recorded_of = self.trials.gather(rows), attrgetter("trials")
@@ -328,7 +281,7 @@ class _Reader:
         if self.mapping.get("recorded") == USUAL_COLUMNS and not {"output", "messages"} & self.columns:
             advice = "Name one under recorded.field or recorded.messages."
             raise ConfigError("column_not_found", f"{self.name} has no column 'output' or 'messages'. {advice}")
-        undeclared = [field for field in _FIELDS if field not in self.declared]
+        undeclared = [field for field in FIELDS if field not in self.declared]
         unused = {
             column: get_close_matches(column.lower(), undeclared, 1, 0.75)
             for column in sorted(self.columns - self.wanted)
@@ -362,51 +315,3 @@ class _Reader:
                 f"{count(len(self.ids) - self.grouped, 'case')} without a group_id: each is a cluster of its own."
             )
         return hints
-
-
-def traces_as_rows(suite: Suite, url: str, warn: Callable[[str], None], doubts: list[Doubt]) -> IO[bytes]:
-    """Read the traces at `url`, and return a temporary JSONL file with a dataset row for each.
-
-    An unusable trace becomes a row with an error. The dataset's `since` and `sample` limit which traces are read. If a
-    page of a paged download is missing, a `Doubt` is appended to `doubts`, unless the dataset says `pages: some`. Raise
-    ConfigError if the suite takes a case's field from what the system did, such as its output.
-    """
-    from sevenlink.readers.traces import trace_rows
-    from sevenlink.readers.traces.cases import OF_THE_SYSTEM
-
-    dataset, file = suite.dataset, tempfile.TemporaryFile()  # noqa: SIM115
-    for key in _FIELDS:
-        for path in column_paths(getattr(dataset, key) or []):
-            if first_key(path) in OF_THE_SYSTEM:
-                why = "it tells how the system did, so rules could select on it, and a failing system would shrink them"
-                raise ConfigError("invalid_suite", f"dataset.{key} cannot be taken from a trace's {path}: {why}")
-    since_s = None if dataset.since is None else seconds(dataset.since)
-
-    def on_absent_page() -> None:
-        if dataset.pages == "all":
-            advice = "Save every page or, if these are enough, write `pages: some` under `dataset`."
-            message = f"The traces are pages of a longer list, and a page is not among the files. {advice}"
-            doubts.append(Doubt(reason="page_absent", message=message))
-            if not suite.gate.rules:
-                warn(message)
-
-    for row in trace_rows(
-        url, since_s=since_s, sample=dataset.sample, seed=suite.seed, warn=warn, on_absent_page=on_absent_page
-    ):
-        try:
-            line = _line(row)
-        except (ValueError, RecursionError) as cause:
-            error = f"the trace cannot be a case: {cause}"
-            kept = {key: row[key] for key in ("id", "group_id", "metadata")}
-            line = dumps(kept | {"input": {"trace_id": row["id"]}, "error": error}).encode()
-        file.write(line + b"\n")
-    return file
-
-
-def _line(row: dict[str, Any]) -> bytes:
-    """Encode a row as JSON. Raise ValueError if it is too large or too deep, or holds a number such as 1e999."""
-    text = dumps(row)
-    line = text.encode()
-    if len(line) >= limits.CASE_BYTES or too_deep(row, text):
-        raise ValueError(f"it is over the limit of {limits.CASE_BYTES // limits.MB} MB, or nests too deeply")
-    return line

@@ -14,8 +14,7 @@ from sevenlink.core import limits
 from sevenlink.core.concealing import is_read_late
 from sevenlink.core.display import clip
 from sevenlink.core.model import key_path, plain_problem
-from sevenlink.core.references import URL_KEYS, expand, expand_url
-from sevenlink.core.secrets import MARKED
+from sevenlink.core.references import MARKED, URL_KEYS, expand, expand_url
 from sevenlink.core.values import SWITCHES
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators import all_types

@@ -13,7 +13,8 @@ from pydantic import BaseModel, JsonValue, TypeAdapter, ValidationError
 from sevenlink.core import limits
 from sevenlink.core.concealing import conceal
 from sevenlink.core.model import key_path, plain_problem
-from sevenlink.core.secrets import MASK, REFERENCE
+from sevenlink.core.references import REFERENCE
+from sevenlink.core.secrets import MASK
 from sevenlink.core.values import ABSENT, SWITCHES, as_text, dumps, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.records.spec import SuiteConflict

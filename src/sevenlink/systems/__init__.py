@@ -13,7 +13,7 @@ from sevenlink.calls.replay import Hosts, is_known_model, listed_hosts, parse_ad
 from sevenlink.calls.stage import Stage, Terms, staged
 from sevenlink.core.concealing import secrets_digest
 from sevenlink.core.model import Age, DependsOn, Function, Inputs, Model
-from sevenlink.core.secrets import reveal_url
+from sevenlink.core.references import reveal_url
 from sevenlink.core.values import digest
 from sevenlink.systems.base import Kind, SystemContext
 from sevenlink.systems.chat import ChatSystem

@@ -11,7 +11,8 @@ from pydantic import JsonValue
 
 from sevenlink.calls.stage import Answer, CallError, Stage
 from sevenlink.core.concealing import reference_digests, revealed
-from sevenlink.core.secrets import public_url, remember_header, reveal, reveal_url, without_credentials
+from sevenlink.core.references import reveal, reveal_url
+from sevenlink.core.secrets import public_url, remember_header, without_credentials
 from sevenlink.core.setting_digests import setting_digests, user_digest
 from sevenlink.core.values import ABSENT, as_text, dumps, first_key, loads, lookup, texts_within
 from sevenlink.errors import ConfigError, nearest

@@ -19,7 +19,8 @@ from typing import Any, BinaryIO, cast
 
 from sevenlink.core import limits
 from sevenlink.core.display import count
-from sevenlink.core.secrets import public_url, redact, reveal_url
+from sevenlink.core.references import reveal_url
+from sevenlink.core.secrets import public_url, redact
 from sevenlink.core.values import storable, timestamp
 from sevenlink.errors import ConfigError
 from sevenlink.readers import files
