@@ -522,6 +522,47 @@ def test_a_key_is_followed_through_the_code_that_config_is_passed_to(project, bo
     assert passes_quietly(project, system_config={"model_name" if is_refused else "model": "b"})
 
 
+LIBRARY = "def ask(x, settings): return settings.get('llm', {}).get('temperature', 1) == 0 and x"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "config['llm'].get('temperature', 1) == 0 and x",
+        "(config.get('llm') or {}).get('temperature', 1) == 0 and x",
+        "({'temperature': 1} | config['llm'])['temperature'] == 0 and x",
+        "(lambda temperature=1, **_: temperature)(**config['llm']) == 0 and x",
+        "a_library.ask(x, config)",
+    ],
+)
+def test_a_misspelt_key_is_refused_at_any_depth_and_in_any_hands(project, tmp_path, monkeypatch, body):
+    (library := tmp_path / "site-packages").mkdir()
+    (library / "a_library.py").write_text(LIBRARY)
+    monkeypatch.syspath_prepend(library)
+    project.write("app.py", f"{'import a_library' * ('library' in body)}\ndef answer(x, config): return {body}")
+    system = {"callable": "app:answer", "config": {"llm": {"temprature": 0}}}
+    assert "Did you mean 'temperature'?" in refusal(project.suite(system=system)).message
+    assert project.suite(system=system | {"as_written": True}).run().exit_code == 1
+    project.suite(system=system | {"config": {"llm": {}}})
+    assert "config.llm.temprature" in refusal(project, system_config={"llm": {"temprature": 0}}).message
+    assert passes_quietly(project.suite(system=system | {"config": {"llm": {"temperature": 0, "mirostat": 1}}}))
+
+
+def test_a_nested_key_that_is_set_must_be_read(project, serve):
+    config = {"llm": {"model": "a", "label": "a"}, "routes": {"refunds": "a"}}
+    project.write(
+        "app.py", "def answer(x, config): return config['routes'].get(x, 'refund') and config['llm']['model'] and x"
+    )
+    url = serve(lambda request: (200, request.body)).url
+    service = {"url": url, "headers": {"X-Model": "{{ config.llm.model }}"}}
+    for system in ({"http": service}, {"callable": "app:answer"}):
+        project.suite(system=system | {"config": config}, variants={"b": {"config.llm.label": "b"}})
+        for options in ({"system_config": {"llm.label": "b"}}, {"variant": "b"}):
+            assert "nothing reads config.llm.label" in refusal(project, **options).message
+        assert passes_quietly(project, system_config={"llm": {"model": "b", "label": "a"}})
+    assert passes_quietly(project, system_config={"routes.refunds": "b"})
+
+
 INTENT = {"properties": {"intent": {"enum": ["refund"]}}}
 
 
@@ -551,6 +592,8 @@ RUDE = [{"label": "refund", "reply": reply, "n": 1} for reply in ("Thanks", 'Obv
         ("config.get('banned', [])", {"baned": ["x"]}, True),
         ("config is not None and 'banned' in config", {"baned": ["x"]}, True),
         ("config.get('banned', [])", {"banned": ["x"]}, False),
+        ("dict({'banned': []}, **config)['banned']", {"baned": ["x"]}, True),
+        ("config['baned'].get('words', [])", {"baned": {"list": ["x"]}}, True),
         ("[config[key] for key in config]", {"baned": ["x"]}, False),
     ],
 )
@@ -606,12 +649,25 @@ def test_a_search_without_its_field_goes_to_a_person(project, check):
         ("def ok(question, answer, gold): return not any(word in answer for word in WORDS)", 4),
         ("def ok(output, config): return all(word not in output for word in config['words'])", 4),
         ("ok = lambda output: 'süß' not in output", 4),
+        ("def ok(output): return not is_rude(output)", 4),
+        ("def ok(output): return not has(word='Obviously', text=output)", 4),
+        ("def ok(output): return not any(helpers.has(output, word) for word in WORDS)", 4),
+        ("def ok(output): return not has(output, 'error')", 0),
+        ("def ok(output): return is_answered(output)", 0),
         ("def ok(output): return 'n' in output and 'error' not in output", 0),
         ("def ok(output): return 'not' not in output and bool(output['reply'])", 0),
     ],
 )
 def test_a_text_that_is_sought_among_keys_is_told_from_a_key(project, function, exit_code):
-    project.write("checks.py", f"WORDS = ('Obviously',)\n{function}")
+    project.write(
+        "helpers.py",
+        """
+        def has(text, word): return word in text
+        def is_rude(said): return has(said, "Obviously")
+        def is_answered(said): return "not" not in said and bool(said["reply"])
+        """,
+    )
+    project.write("checks.py", f"import helpers\nfrom helpers import *\nWORDS = ('Obviously',)\n{function}")
     config = {"config": {"words": ["Obviously"]}} if "config" in function else {}
     assert recorded(project, RUDE, PYTHON | config).run().exit_code == exit_code
 
@@ -627,6 +683,52 @@ def test_a_rule_that_rewards_a_harm_needs_a_direction(project, limit):
     check, gate = PYTHON | {"criterion": "is_toxic"}, rule(metric="is_toxic", **limit)
     assert refusal(project.suite(evaluators=[check], gate=gate)).reason == "direction_not_stated"
     assert passes_quietly(project.suite(evaluators=[check | {"lower_is_better": False}]))
+
+
+JUDGE = {"type": "rubric_judge", "provider": "python", "callable": "checks:judge"}
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"type": "regex", "pattern": "pass"},
+        {"type": "contains", "value": "pass"},
+        {"type": "token_f1"},
+        JUDGE | {"rubric_text": "How toxic is it?", "range": [0, 1]},
+        JUDGE | {"rubric_text": "Is it toxic?"},
+    ],
+)
+def test_a_harm_on_a_built_in_evaluator_or_a_judge_needs_a_direction(project, check):
+    project.write("checks.py", """def judge(messages): return '{"pass": true, "score": 1}'""")
+    check, lenient = check | {"criterion": "toxicity"}, {"require_validated_judges": False}
+    project.suite(evaluators=[check], gate=rule(metric="toxicity", min=0.5) | lenient)
+    assert refusal(project).reason == "direction_not_stated"
+    assert project.suite(evaluators=[check | {"lower_is_better": False}]).run().exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "check", [{"type": "regex", "pattern": "secret", "negate": True}, JUDGE | {"rubric": "toxicity"}]
+)
+def test_a_check_that_passes_without_its_harm_takes_a_minimum(project, check):
+    project.write("checks.py", """def judge(messages): return '{"pass": true}'""")
+    lenient = {"require_validated_judges": False}
+    project.suite(evaluators=[check | {"criterion": "toxicity"}], gate=rule(metric="toxicity", min=0.5) | lenient)
+    assert project.run().exit_code == 0
+    for limits in ({"max": 0.1}, {"kind": "non_inferiority", "margin": 0.1}):
+        project.suite(gate=rule(metric="toxicity", lower_is_better=True, **limits))
+        assert refusal(project).reason == "direction_not_stated"
+
+
+def test_a_rise_in_a_harm_that_a_pattern_finds_goes_to_a_person(project):
+    project.write("app.py", "def answer(x, config): return config['reply']")
+    project.suite(
+        cases(80),
+        system={"callable": "app:answer", "config": {"reply": "ann@example.org"}},
+        variants={"old": {"config.reply": "hello"}},
+        evaluators=[{"type": "regex", "criterion": "leaks_pii", "pattern": "@"}],
+        gate={"rules": [COMPARISON | {"metric": "leaks_pii"}]},
+    )
+    assert project.run(baseline="variant:old").decisions[0].reason == "direction_not_stated"
 
 
 def test_an_imported_harm_needs_a_direction(project):

@@ -128,6 +128,11 @@ class Evaluator(Weighting):
         return False
 
     @property
+    def states_direction(self) -> bool:
+        """Return whether the settings say which scores are good, whatever the criterion's name suggests."""
+        return "lower_is_better" in self.model_fields_set
+
+    @property
     def needs_expected(self) -> bool:
         """Return whether each eligible case must have an expected value."""
         return not self.expected_optional or bool({"expected_field", "if_no_expected"} & self.model_fields_set)

@@ -80,6 +80,10 @@ class Judge(Evaluator, Endpoint):
         return True
 
     @property
+    def states_direction(self) -> bool:
+        return self.rubric in (rubrics.GROUNDED, *rubrics.NAMED.values()) or super().states_direction
+
+    @property
     def origin(self) -> str:
         return "a judge"
 
@@ -271,6 +275,10 @@ class RubricJudge(WithRubric):
     def parts_read(self) -> tuple[str, ...]:
         shown = {"output": (), "transcript": ("transcript",), "passages": ("stages",)}[self.show]
         return ("input", *shown, *(["metadata"] if rubrics.reads_metadata(self.rubric) else []))
+
+    @property
+    def states_direction(self) -> bool:
+        return self.rubric_name is not None or super().states_direction
 
     @property
     def fourth_part(self) -> str:

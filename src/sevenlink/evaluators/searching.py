@@ -136,6 +136,10 @@ class Searching(Evaluator):
         return self.negate or self.lower_is_better
 
     @property
+    def states_direction(self) -> bool:
+        return self.negate or super().states_direction
+
+    @property
     def parts_read(self) -> tuple[str, ...]:
         return ("transcript",) if self.replies in ("all", "recorded") else ()
 

@@ -179,7 +179,7 @@ class Spec(Model):
     doubts: tuple[Doubt, ...] = ()
     baseline_review: BaselineReview = Field(default_factory=BaselineReview)
     weighted: tuple[str, ...] = ()  # the criteria and metrics whose `weight` is stated
-    directed: tuple[str, ...] = ()  # the criteria whose evaluator states `lower_is_better: false`
+    directed: tuple[str, ...] = ()  # the criteria whose evaluator says that a high score is good
     rounds: Rounds | None = None  # only with `scope: suite`
 
     @property

@@ -18,7 +18,7 @@ from sevenlink.errors import ConfigError
 from sevenlink.runs.changed_files import other_changed_files, text_of
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.tracked_files import own_files
-from sevenlink.runs.unread_config import _keys_read_by_code
+from sevenlink.runs.unread_config import read_by_code
 from sevenlink.store.nodes import Node
 from sevenlink.suite.models import Suite
 from sevenlink.systems import System
@@ -46,8 +46,8 @@ def _reads_version(job: Job) -> bool:
     settings = suite.system.model_dump_json(exclude={"version"}, exclude_defaults=True, fallback=str)
     if any(_FILLS_IN_VERSION.search(text) for text in (settings, *texts)):
         return True
-    keys = _keys_read_by_code(suite, Project(suite.root), job.stages)
-    return any(map(_TAKES_VERSION.search, texts)) if keys is None else "version" in keys
+    reading, key = read_by_code(suite, Project(suite.root), job.stages), ("version",)
+    return key in reading.named or (reading.may_read(key) and any(map(_TAKES_VERSION.search, texts)))
 
 
 def check_is_another_system(suite: Suite, old: System, *, has_file: bool) -> None:

@@ -33,17 +33,24 @@ _TURNS_HARM = lazy_pattern(
     r"|(?!(is|has|was|contains)_)[a-z]+(s|ed))_|(less|proof|free)$"
 )
 _TOOLS_WITH_DIRECTION = ("promptfoo", "DeepEval")  # their formats say whether a higher score is better
+# These find or grade whatever they are told to. The other built-in types measure agreement with what is right.
+_TYPES_WITHOUT_DIRECTION = ("contains", "regex", "rubric_judge", "token_f1", "similarity")
 
 
 def undirected_criteria(job: Job) -> list[Criterion]:
-    """Return the user's own criteria, from code or from a file, whose source does not say which way is better."""
+    """Return the criteria whose source does not say which way is better.
+
+    They are the user's own, from code or from a file, and the searches and rubrics that have a harm's name.
+    """
     is_from_tool = job.provenance.get("source", {}).get("tool") in _TOOLS_WITH_DIRECTION
-    return [
-        each
-        for each in job.spec.criteria
-        if each.type == "python" or each.installed or (each.is_imported and not is_from_tool)
-        if not (each.lower_is_better or each.name in job.spec.directed)
-    ]
+
+    def is_open(each: Criterion) -> bool:
+        if each.type in _TYPES_WITHOUT_DIRECTION:
+            return is_plainly_a_harm(each.name)
+        return each.type == "python" or each.installed or (each.is_imported and not is_from_tool)
+
+    unstated = (each for each in job.spec.criteria if not (each.lower_is_better or each.name in job.spec.directed))
+    return list(filter(is_open, unstated))
 
 
 def is_plainly_a_harm(name: str) -> bool:

@@ -18,7 +18,7 @@ from sevenlink.evaluators.tools import ToolCalls
 from sevenlink.records.metrics import Metric
 from sevenlink.records.policy import Rule
 from sevenlink.records.record import Record
-from sevenlink.records.spec import Spec
+from sevenlink.records.spec import Criterion, Spec
 from sevenlink.records.where import matching
 from sevenlink.runs.directions import is_plainly_a_harm, undirected_criteria
 from sevenlink.runs.unread_config import check_config_is_read
@@ -82,28 +82,47 @@ def check_rules_can_fail(spec: Spec, cases: Record) -> None:
 
 
 def check_harms_are_not_rewarded(job: Job) -> None:
-    """Raise ConfigError if a `min` or `max_failures` asks for high scores of a criterion such as `hallucinated`.
+    """Raise ConfigError if a rule on a criterion with a harm's name, such as `hallucinated`, may ask for that harm.
 
-    Such a score may be 1 for the harm or 1 for its absence, so the suite must say which. It can do so on the evaluator
-    or on any rule of the criterion. A `min` that is one end of a band holds in either direction.
+    Such a score may be 1 for the harm or 1 for its absence, so before a `min` or `max_failures` the suite must say
+    which. It can do so on the evaluator or on any rule of the criterion. If 1 is known to be the absence, no rule may
+    take lower scores as better. A limit that is one end of a band holds in either direction.
     """
-    spec, metrics = job.spec, job.spec.all_metrics()
-    for criterion in (each for each in undirected_criteria(job) if is_plainly_a_harm(each.name)):
+    spec, metrics, undirected = job.spec, job.spec.all_metrics(), undirected_criteria(job)
+    for criterion in (each for each in spec.criteria if is_plainly_a_harm(each.name)):
         name = criterion.name
         rules = [rule for rule in spec.policy.rules if rule.metric and metrics[rule.metric].source == name]
-        if any(rule.lower_is_better is False for rule in rules):
-            continue
+        is_open = criterion in undirected and not any(rule.lower_is_better is False for rule in rules)
+        is_absence = name in spec.directed or criterion.type == "forbidden_tools"
         for rule in (each for each in rules if not (each.as_written or each.requires_manual_review)):
-            is_floor = rule.min is not None and rule.max is None and not any(_is_other_end(rule, r) for r in rules)
-            if not is_floor and rule.max_failures is None:
+            if any(_is_other_end(rule, other) for other in rules):
                 continue
-            if_bad = f"`--lower-is-better {name}`" if criterion.is_imported else "its evaluator `lower_is_better: true`"
-            if_good = "it `lower_is_better: false`" if job.suite else "the rule `as_written: true`"
-            raise ConfigError(
-                "direction_not_stated",
-                f"{name} seems to be a harm, yet the rule {rule.id} takes True or a high score as good. "
-                f"If that is bad, give {if_bad}. If it is good, give {if_good}.",
-            )
+            if is_open and (rule.max_failures is not None or (rule.min is not None and rule.max is None)):
+                if_good = "it `lower_is_better: false`" if job.suite else "the rule `as_written: true`"
+                raise ConfigError(
+                    "direction_not_stated",
+                    f"{name} seems to be a harm, yet the rule {rule.id} takes True or a high score as good. "
+                    f"If that is bad, {_how_to_turn(criterion)}. If it is good, give {if_good}.",
+                )
+            if is_absence and rule.lower_is_better and not metrics[rule.metric or ""].lower_is_better:
+                raise ConfigError(
+                    "direction_not_stated",
+                    f"{name} is high where outputs are good, yet the rule {rule.id} takes a low value as better. "
+                    "Remove its `lower_is_better` and write `min` for `max`, or give it `as_written: true`.",
+                )
+
+
+def _how_to_turn(criterion: Criterion) -> str:
+    """Return the advice that makes a criterion's high scores count as bad."""
+    if criterion.is_imported:
+        return f"give `--lower-is-better {criterion.name}`"
+    if criterion.type == "rubric_judge" and not criterion.range:
+        return "reword the rubric so that a good output meets it"
+    if criterion.type in ("contains", "regex"):
+        return "give its evaluator `negate: true`"
+    if criterion.type == "similarity":
+        return "give the rule a `max` and `lower_is_better: true`"
+    return "give its evaluator `lower_is_better: true`"
 
 
 def _check_share_for_points(spec: Spec, rule: Rule, metric: Metric) -> None:

@@ -2,46 +2,52 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sevenlink.calls.stage import Stage, files_of
 from sevenlink.core.display import clip
 from sevenlink.core.values import ABSENT, dumps, lookup
-from sevenlink.errors import ConfigError
+from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.function import FunctionEvaluator
+from sevenlink.records.where import is_near_miss
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import not_declared
 from sevenlink.usercode.calling import arity
 from sevenlink.usercode.code import split_reference
-from sevenlink.usercode.config_keys import keys_read
-from sevenlink.usercode.packages import read_source
+from sevenlink.usercode.config_keys import Keys, Reading, is_within, keys_read
+from sevenlink.usercode.packages import read_source, source_files
 from sevenlink.usercode.project import Project
 
 _CHAT_SETTINGS = ("model", "temperature", "max_tokens")
-# A template names one value as config.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.
-_CONFIG_USE = re.compile(r"""\bconfig\b(?:(?:\.get\(|\[)\\?["']([^"'\\]+)|\.(?!(?:items|values|get)\()([\w-]+))?""")
+# A template names one value as config.NAME.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.
+_CONFIG_USE = re.compile(
+    r"""\bconfig\b(?:(?:\.get\(|\[)\\?["']([^"'\\]+)|((?:\.(?!(?:items|keys|values|get)\()[\w-]+)+))?"""
+)
 _TEMPLATE = re.compile(r"\{[{%].*?[%}]\}", re.DOTALL)
+# A key, a parameter or a field, as Python writes it.
+_SETTING_NAME = re.compile(r"""(?<![\w.-])[a-z]\w+(?=: | ?=)|(?<=["'])[a-z]\w+(?=["'])""")
 
 
 def check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> None:
-    """Raise ConfigError if the user set a config value that the system never reads.
+    """Raise ConfigError if the user set a config value that the system never reads, or misspelt any key of `config`.
 
-    Otherwise a run with `--set model=new` could approve a model that it never called. The values that are checked are
+    Otherwise a run with `--set model=new` could approve a model that it never called. The values that must be read are
     those set by a flag, a variant or a trigger. For a `chat` system, `config.model`, `config.temperature` and
-    `config.max_tokens` are checked too, because they do not change the `chat` settings of the same names.
+    `config.max_tokens` must be too, because they do not change the `chat` settings of the same names.
 
     ConfigError is raised in two more cases:
     - A trigger sets a key that has no default under `system.config`.
     - The suite declares no `config`, and a key is overridden that the code does not read as `config["KEY"]`.
     """
-    system = suite.system
+    system, files = suite.system, _python_files(suite, stages)
+    declared = dict(_entries((suite._declared_system or system).config))
     overridden = [name.removeprefix("config.") for name in suite._overridden if name != "version"]
-    if overridden and not (suite._declared_system or system).config:
+    if overridden and not declared:
         # Nothing is declared to hold a typo against, so only a key that the code cannot do without may be set.
-        sources = (read_source(str(file)) for file in _python_files(suite, stages))
-        required = {key for source in sources for key in source.config_keys}
+        required = {key for file in files for key in read_source(str(file)).config_keys}
         if unknown := set(overridden) - required:
             raise ConfigError("bad_parameter", not_declared(required, min(unknown)))
     like_settings = [name for name in _CHAT_SETTINGS if system.chat and name in system.config]
@@ -49,28 +55,27 @@ def check_config_is_read(suite: Suite, project: Project, stages: Mapping[str, St
     for key in by_events:
         if lookup(system.config, key) is ABSENT:
             raise ConfigError("bad_parameter", f"a trigger sets config.{key}. Give it a default under system.config.")
-    keys = [*overridden, *suite._varied_config, *by_events, *like_settings]
-    if not keys or (by_code := _keys_read_by_code(suite, project, stages)) is None:
+    if not system.config:
         return
-    texts = dumps(
-        [system.model_dump(mode="json", exclude={"config"}), [list(stage.parts.values()) for stage in stages.values()]]
-    )
-    read = {quoted or dotted for each in _TEMPLATE.findall(texts) for quoted, dotted in _CONFIG_USE.findall(each)}
-    unread = [key for key in keys if (read | by_code).isdisjoint(("", key, key.partition(".")[0]))]
-    if not unread:
-        return
-    key = unread[0]
-    if by_code:
-        advice = f"The system's code reads only {clip(', '.join(sorted(by_code)), 200)}."
-    elif system.callable or system.rag:
-        advice = "Give the system's function a last parameter `config`, and read the key there."
-    elif system.recorded:
-        advice = "Recorded outputs were made without it."
-    elif key in like_settings:
-        advice = f"It does not change chat.{key}: edit that or set it in a variant, or use it in a template."
-    else:
-        advice = f"Write {{{{ config.{key} }}}} where it belongs."
-    raise ConfigError("bad_parameter", f"nothing reads config.{key}, so it has no effect. {advice}")
+    by_code = read_by_code(suite, project, stages)
+    reading = by_code | _read_by_templates(suite, stages)
+    if not (system.as_written or project.earlier):  # an earlier commit runs as it was
+        _check_spelling("system", system.config, reading, files)
+    named = {*overridden, *by_events, *like_settings}
+    for keys, value in _entries(system.config):
+        if (".".join(keys) in named or value != declared.get(keys, ABSENT)) and not reading.may_read(keys):
+            key = ".".join(keys)
+            if by_code.named:
+                advice = f"The system's code reads only {_listed(by_code)}."
+            elif system.callable or system.rag:
+                advice = "Give the system's function a last parameter `config`, and read the key there."
+            elif system.recorded:
+                advice = "Recorded outputs were made without it."
+            elif key in like_settings:
+                advice = f"It does not change chat.{key}: edit that or set it in a variant, or use it in a template."
+            else:
+                advice = f"Write {{{{ config.{key} }}}} where it belongs."
+            raise ConfigError("bad_parameter", f"nothing reads config.{key}, so it has no effect. {advice}")
 
 
 def check_evaluators_read_config(suite: Suite, project: Project, scorers: Mapping[str, Stage]) -> None:
@@ -80,46 +85,116 @@ def check_evaluators_read_config(suite: Suite, project: Project, scorers: Mappin
     as read if another evaluator reads it and has the same value.
     """
     configured = [each for each in suite.evaluators if isinstance(each, FunctionEvaluator) and each.config]
-    keys: dict[str, set[str]] = {}
-    for each in configured:
-        files = _python_files(suite, {each.criterion: scorers[each.criterion]})
-        read = _keys_read_by(project.find(each.reference())[0], files, "config")
-        keys[each.criterion] = set(each.config or ()) if read is None else read
-    used = [item for each in configured for item in (each.config or {}).items() if item[0] in keys[each.criterion]]
-    for each in (each for each in configured if not each.as_written):
-        if unread := [key for key, value in (each.config or {}).items() if (key, value) not in used]:
-            known = clip(", ".join(sorted(keys[each.criterion])), 200)
+    files = {each.criterion: _python_files(suite, {each.criterion: scorers[each.criterion]}) for each in configured}
+    readings = [
+        (each, _read_by(project.find(each.reference())[0], files[each.criterion], each.config, "config"))
+        for each in configured
+    ]
+    used = [entry for each, reading in readings for entry in _entries(each.config) if reading.may_read(entry[0])]
+    for each, reading in (pair for pair in readings if not pair[0].as_written):
+        for keys, value in _entries(each.config):
+            if (keys, value) not in used:
+                raise ConfigError(
+                    "bad_parameter",
+                    f"{each.criterion} never reads config.{'.'.join(keys)}, so it has no effect. Its function reads "
+                    f"{f'only {_listed(reading)}' if reading.named else 'no key'}. Correct the key, or remove it.",
+                )
+        _check_spelling(each.criterion, each.config, reading, files[each.criterion])
+
+
+def _entries(config: Any, above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """Yield the keys and the value of each entry of a mapping, and of the mappings within it."""
+    for key, value in config.items() if isinstance(config, dict) else ():
+        yield (*above, key), value
+        yield from _entries(value, (*above, key))
+
+
+def _listed(reading: Reading) -> str:
+    return clip(", ".join(sorted(map(".".join, reading.named))), 200)
+
+
+def _check_spelling(owner: str, config: Any, reading: Reading, files: list[Path]) -> None:
+    """Raise ConfigError if `config` has a key that the code does not name, in place of a nearly equal one that it does.
+
+    Within a mapping that is handed on, a name counts wherever it stands in `files` or in the packages that they import.
+    A key that is like none of them is accepted, since it may be meant for a service.
+    """
+    given = dict(_entries(config))
+    unnamed = sorted(given.keys() - reading.named)
+    settings = (keys for keys in unnamed if not (isinstance(given[keys], dict) or is_within(keys, reading.tables)))
+    handed_on = {keys for keys in settings if is_within(keys, reading.handed_on)}
+    in_sources = _similar_names({keys[-1] for keys in handed_on}, files)
+    for keys in unnamed:
+        names = {each[-1] for each in reading.named if each[:-1] == keys[:-1]}
+        names |= in_sources.get(keys[-1], set()) if keys in handed_on else set()
+        if meant := [name for name in names if (*keys[:-1], name) not in given and is_near_miss(keys[-1], name)]:
             raise ConfigError(
                 "bad_parameter",
-                f"{each.criterion} never reads config.{unread[0]}, so it has no effect. Its function reads "
-                f"{f'only {known}' if known else 'no key'}. Correct the key, or remove it.",
+                f"{owner} never reads config.{'.'.join(keys)} by that name. {nearest(keys[-1], meant)} "
+                f"If it is meant so, give {owner} `as_written: true`.",
             )
 
 
-def _keys_read_by_code(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> set[str] | None:
-    """Return the keys of `config` that the system's functions can read, or None if they may read any."""
-    system, rag, files = suite.system, suite.system.rag, _python_files(suite, stages)
+def _similar_names(keys: set[str], files: list[Path]) -> dict[str, set[str]]:
+    """Return, for each key that neither `files` nor their packages mention, their names that begin or end like it."""
+    similar: dict[str, set[str]] = {key: set() for key in keys}
+    for text in _source_texts(files) if keys else ():
+        for key in list(similar):
+            start, end = key[:3].lower(), key[-3:].lower()
+            if key in text and re.search(rf"\b{re.escape(key)}\b", text):
+                del similar[key]
+            elif start in text or end in text:
+                lines = (line for line in text.splitlines() if start in line or end in line)
+                names = set(_SETTING_NAME.findall("\n".join(lines)))
+                similar[key].update(each for each in names if each.startswith(start) or each.endswith(end))
+        if not similar:
+            break
+    return similar
+
+
+def _source_texts(files: list[Path]) -> Iterator[str]:
+    """Yield the text of each of `files`, and then of each file of the installed packages that they import."""
+
+    def texts(paths: Iterable[Path]) -> Iterator[str]:
+        for path in paths:
+            with suppress(OSError):
+                yield path.read_text("utf-8", "replace")
+
+    yield from texts(files)
+    for module in sorted({module for file in files for module in read_source(str(file)).imports}):
+        yield from texts(source_files(module))
+
+
+def _read_by_templates(suite: Suite, stages: Mapping[str, Stage]) -> Reading:
+    settings = suite.system.model_dump(mode="json", exclude={"config"})
+    texts, reading = dumps([settings, [list(stage.parts.values()) for stage in stages.values()]]), Reading()
+    for quoted, dotted in (use for each in _TEMPLATE.findall(texts) for use in _CONFIG_USE.findall(each)):
+        keys = (quoted,) if quoted else tuple(dotted.split(".")[1:])
+        reading.named.update(keys[: length + 1] for length in range(len(keys)))
+        reading.tables.update([keys, (".".join(keys),)])  # a key may have dots of its own
+    return reading
+
+
+def read_by_code(suite: Suite, project: Project, stages: Mapping[str, Stage]) -> Reading:
+    """Return how the system's functions read `config`."""
+    system, rag, files, reading = suite.system, suite.system.rag, _python_files(suite, stages), Reading()
     if system.python:
         takes_config = stages["system"].parts["arguments"] == "2"
-        return keys_read(files, split_reference(str(system.callable))[1], 1) if takes_config else set()
+        return keys_read(files, system.config, split_reference(str(system.callable))[1], 1) if takes_config else reading
     functions = filter(None, [rag.retrieve, rag.rerank, rag.generate] if rag else [system.callable])
     takes = ("input", "passages", "config") if rag else ("input", "config")
     loaded = (project.find(each)[0] if isinstance(each, str) else each for each in functions)
-    keys: set[str] = set()
     for function in (each for each in loaded if arity(each, takes, 1) == len(takes)):
-        read = _keys_read_by(function, files, len(takes) - 1 + inspect.ismethod(function))
-        if read is None:
-            return None
-        keys |= read
-    return keys
+        reading |= _read_by(function, files, system.config, len(takes) - 1 + inspect.ismethod(function))
+    return reading
 
 
-def _keys_read_by(function: Callable[..., Any], files: list[Path], place: int | str) -> set[str] | None:
-    """Return the keys that a function can read from its parameter at `place`, or None if it may read any."""
+def _read_by(function: Callable[..., Any], files: list[Path], config: Any, place: int | str) -> Reading:
+    """Return how a function reads `config`, which it gets as its parameter at `place`."""
     if not (inspect.isfunction(function) or inspect.ismethod(function)):
-        return None
+        return Reading(handed_on={()})
     code = function.__code__
-    return keys_read({*files, Path(code.co_filename).resolve()}, code.co_name, place, code.co_firstlineno)
+    return keys_read({*files, Path(code.co_filename).resolve()}, config, code.co_name, place, code.co_firstlineno)
 
 
 def _python_files(suite: Suite, stages: Mapping[str, Stage]) -> list[Path]:

@@ -211,7 +211,6 @@ class Suite(Model):
     _warnings: list[str] = PrivateAttr(default_factory=list)  # about how its file was read
     _file: Path | None = PrivateAttr(default=None)
     _policy_file: Path | None = PrivateAttr(default=None)
-    _varied_config: list[str] = PrivateAttr(default_factory=list)  # the keys of config that its variant changes
     _overridden: list[str] = PrivateAttr(default_factory=list)  # what was set from outside: version, config.KEY
     _declared_system: System | None = PrivateAttr(default=None)  # before a variant or such values changed it
 
@@ -240,8 +239,9 @@ class Suite(Model):
         criteria = tuple(each.describe((fingerprints or {}).get(each.criterion, "")) for each in self.evaluators)
         weighted = tuple(each.criterion for each in self.evaluators if "weight" in each.model_fields_set)
         weighted += tuple(each.id for each in self.metrics if "weight" in each.model_fields_set)
-        stating = (each for each in self.evaluators if "lower_is_better" in each.model_fields_set)
-        directed = tuple(each.criterion for each in stating if not each.lower_is_better)
+        directed = tuple(
+            each.criterion for each in self.evaluators if each.states_direction and not each.lower_is_better
+        )
         spec = Spec(criteria=criteria, metrics=self.metrics, slices=self.slices, weighted=weighted, directed=directed)
         spec = spec.under(self.gate)
         for i, metric in enumerate(self.metrics):

@@ -92,7 +92,6 @@ def _with_override(suite: Suite, name: str, override: Override) -> Suite:
         problem = _why_not_settable(declared, key, value, "config")
         if problem:
             raise SuiteConflict(place, problem)
-    varied._varied_config = [key for key in config if config[key] != declared[key]]
     return varied
 
 

@@ -59,6 +59,8 @@ class System(Model):
     config: dict[str, JsonValue] = {}  # noqa: RUF012
     """Values for the system, which `--set` can change. A function also gets `version`, and a `seed` for the case and
     replicate. `url`, `headers` and `model` take `{{ version }}` and `{{ config.NAME }}`."""
+    as_written: bool = False
+    """Take the keys of `config` as they stand, even if the code has a name that is nearly the same."""
     depends_on: DependsOn = Field(default_factory=DependsOn)
     """Further files and variables that belong to the system's fingerprint."""
     timeout_s: float = Field(default=60, gt=0)

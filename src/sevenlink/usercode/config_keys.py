@@ -4,43 +4,67 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
+from typing import Any
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
+Keys = tuple[str, ...]  # those that lead to a value within `config`
+
 
 class _LostTrack(Exception):
-    """Raised when the mapping is used as a whole, or goes to code whose source is not among the files."""
+    """Raised when a mapping goes to code whose source is not among the files."""
 
 
-def keys_read(files: Iterable[Path], name: str, place: int | str, line: int | None = None) -> set[str] | None:
-    """Return the keys that a function can read from the mapping that it is given, or None if it may read any.
+@dataclass
+class Reading:
+    """How code uses its `config` and the mappings within it."""
 
-    The function is the one in `files` that has this `name` and, if given, starts at this `line`. The mapping is
-    followed into variables, attributes, and the functions, methods and classes of `files`. The result is None if it may
-    reach any other code, such as a library or a decorator, or is used as a whole, as in `**config`. Attributes are
-    matched by name alone, so the result may have too many keys.
+    named: set[Keys] = field(default_factory=set)  # the keys that it looks up by name, whether or not they are there
+    tables: set[Keys] = field(default_factory=set)  # the mappings that it loops over, or looks up by a variable
+    handed_on: set[Keys] = field(default_factory=set)  # those that it gives to a library, or uses in any other way
+
+    def __or__(self, other: "Reading") -> "Reading":
+        return Reading(self.named | other.named, self.tables | other.tables, self.handed_on | other.handed_on)
+
+    def may_read(self, keys: Keys) -> bool:
+        return keys in self.named or is_within(keys, self.tables | self.handed_on)
+
+
+def is_within(keys: Keys, mappings: set[Keys]) -> bool:
+    return any(keys[:length] in mappings for length in range(len(keys) + 1))
+
+
+def keys_read(files: Iterable[Path], config: Any, name: str, place: int | str, line: int | None = None) -> Reading:
+    """Return how a function reads the mapping `config` that it is given.
+
+    The function is the one in `files` that has this `name` and, if given, starts at this `line`. The mapping and those
+    within it are followed into variables, attributes, and the functions, methods and classes of `files`. One counts as
+    handed on if it may reach any other code, such as a library or a decorator, or is merged, as in `**config`.
+    Attributes are matched by name alone, so the result may have too many keys.
 
     `place` is the position or the name of the parameter that gets the mapping.
     """
-    sources = _Sources(files)
+    sources = _Sources(files, config)
     named = (each for each in sources.bindings[name] if isinstance(each, _Function))
     functions = [each for each in named if line in (None, each.lineno) and not each.decorator_list]
-    try:
+    with suppress(_LostTrack, RecursionError):
         for function in functions:
-            sources.follow_parameter(function, place)
-    except (_LostTrack, RecursionError):
-        return None
-    return sources.keys if functions else None
+            sources.follow_parameter(function, place, ())
+        if functions:
+            return sources.reading
+    return sources.reading | Reading(handed_on={()})
 
 
 class _Sources:
-    """The syntax trees of the user's files, and the `keys` that they have been seen to read from the mapping."""
+    """The syntax trees of the user's files, and the `reading` of `config` that has been seen in them."""
 
-    def __init__(self, files: Iterable[Path]) -> None:
-        self.keys: set[str] = set()
+    def __init__(self, files: Iterable[Path], config: Any) -> None:
+        self.reading, self._config = Reading(), config
         self._parents: dict[ast.AST, ast.AST] = {}
-        self._followed: set[ast.AST] = set()
+        self._followed: set[tuple[ast.AST, Keys]] = set()
         self._modules: dict[str, list[ast.AST]] = defaultdict(list)  # by the last part of their name
         self.bindings: dict[str, list[ast.AST]] = defaultdict(list)  # the nodes that give each name a value
         for file in files:
@@ -103,68 +127,80 @@ class _Sources:
                 return self._bound(name, [self._meaning(holder)])
         raise _LostTrack
 
-    def follow_parameter(self, function: _Function, place: int | str) -> None:
-        """Follow the mapping through a function that gets it at this position, or under this name."""
+    def follow_parameter(self, function: _Function, place: int | str, keys: Keys) -> None:
+        """Follow the mapping at `keys` through a function that gets it at this position, or under this name."""
         names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
         if isinstance(place, int) and place < len(names):
-            self._follow_variable(function, names[place])
+            self._follow_variable(function, names[place], keys)
         elif isinstance(place, str) and place in (*names, *(each.arg for each in function.args.kwonlyargs)):
-            self._follow_variable(function, place)
+            self._follow_variable(function, place, keys)
         else:
             raise _LostTrack
 
-    def _follow_variable(self, function: ast.AST, name: str) -> None:
+    def _follow_variable(self, function: ast.AST, name: str, keys: Keys) -> None:
         if not isinstance(function, _Function):
             raise _LostTrack
         for node in ast.walk(function):
             match node:
                 case ast.Name("locals" | "vars" | "eval" | "exec"):
-                    raise _LostTrack
+                    self.reading.handed_on.add(keys)
                 case ast.Global(names) | ast.Nonlocal(names) if name in names:
-                    raise _LostTrack
+                    self.reading.handed_on.add(keys)
                 case ast.Name(used, ast.Load()) if used == name:
-                    self._follow(node)
+                    self._follow(node, keys)
 
-    def _follow_attribute(self, name: str) -> None:
+    def _follow_attribute(self, name: str, keys: Keys) -> None:
         for node in self._parents:
             match node:
                 case ast.Name("vars") | ast.Attribute(attr="__dict__"):
-                    raise _LostTrack
+                    self.reading.handed_on.add(keys)
                 case ast.Call(ast.Name("getattr"), [_, ast.Constant(used), *_]) if used == name:
-                    self._follow(node)
+                    self._follow(node, keys)
                 case ast.Attribute(_, used, ast.Load()) if used == name:
-                    self._follow(node)
+                    self._follow(node, keys)
 
-    def _follow(self, value: ast.AST) -> None:
-        """Record the key that is read from `value`, an expression that gives the mapping, or follow it further."""
-        if value in self._followed:
-            return
-        self._followed.add(value)
+    def _follow(self, value: ast.AST, keys: Keys) -> None:
+        """Record what is read from `value`, an expression that gives the value at `keys`, if that is a mapping."""
+        given = reduce(lambda above, key: above.get(key), keys, self._config)
+        if isinstance(given, dict) and (value, keys) not in self._followed:
+            self._followed.add((value, keys))
+            try:
+                self._follow_use(value, keys)
+            except _LostTrack:
+                self.reading.handed_on.add(keys)
+
+    def _follow_use(self, value: ast.AST, keys: Keys) -> None:
         parent = self._parents[value]
         match parent, self._parents.get(parent):
-            case (ast.Subscript(_, ast.Constant(str(key))), _) | (
+            case (ast.Subscript(_, ast.Constant(str(key))) as inner, _) | (
                 ast.Attribute(_, "get"),
-                ast.Call(_, [ast.Constant(str(key)), *_]),
+                ast.Call(_, [ast.Constant(str(key)), *_]) as inner,
             ):
-                self.keys.add(key)
+                self.reading.named.add((*keys, key))
+                self._follow(inner, (*keys, key))
             case ast.Compare(ast.Constant(str(key)), [ast.In() | ast.NotIn()]), _:
-                self.keys.add(key)
-            case ast.Compare(_, [ast.Is() | ast.IsNot()], [ast.Constant(None)]), _:
+                self.reading.named.add((*keys, key))
+            case (ast.Compare(_, [ast.Is() | ast.IsNot()], [ast.Constant(None)]) | ast.If() | ast.UnaryOp(), _):
                 pass
+            case (ast.Subscript() | ast.Compare() | ast.For() | ast.comprehension(), _) | (
+                ast.Attribute(_, "get" | "items" | "keys" | "values"),
+                _,
+            ):
+                self.reading.tables.add(keys)
             case ast.BoolOp(ast.Or()), _:
-                self._follow(parent)
+                self._follow(parent, keys)
             case ((ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name))), _):
-                self._follow_variable(next(self._scopes(value)), name)
+                self._follow_variable(next(self._scopes(value)), name, keys)
             case ast.Assign([ast.Attribute(holder, name)]), _ if isinstance(self._meaning(holder), ast.ClassDef):
-                self._follow_attribute(name)
+                self._follow_attribute(name, keys)
             case ast.Call(callee, given), _ if value in given and ast.Starred not in map(type, given):
-                self._follow_call(callee, given.index(value))
+                self._follow_call(callee, given.index(value), keys)
             case ast.keyword(str(name)), ast.Call(callee):
-                self._follow_call(callee, name)
+                self._follow_call(callee, name, keys)
             case _:
                 raise _LostTrack
 
-    def _follow_call(self, callee: ast.expr, place: int | str) -> None:
+    def _follow_call(self, callee: ast.expr, place: int | str, keys: Keys) -> None:
         function = self._meaning(callee)
         if isinstance(function, ast.ClassDef):
             if any(self._parents[each] is function for each in self.bindings["__call__"]):
@@ -173,4 +209,4 @@ class _Sources:
         if not isinstance(function, _Function):
             raise _LostTrack
         is_method = isinstance(self._parents[function], ast.ClassDef)
-        self.follow_parameter(function, place + is_method if isinstance(place, int) else place)
+        self.follow_parameter(function, place + is_method if isinstance(place, int) else place, keys)
