@@ -46,5 +46,11 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def no_earlier_secrets(monkeypatch):
     """A password such as `hello` in one test is not masked in the outputs of the next."""
-    for name, empty in (("_in_outputs", []), ("_spared", set()), ("_suspected", set()), ("_is_in_cases", None)):
+    for name, empty in (
+        ("_in_outputs", []),
+        ("_spared", set()),
+        ("_suspected", set()),
+        ("_named_in_code", set()),
+        ("_is_in_cases", None),
+    ):
         monkeypatch.setattr(f"sevenlink.core.secrets.{name}", empty)

@@ -19,6 +19,7 @@ EXIT_NO_EVIDENCE = 5
 
 STOPPED_EARLY = "stopped_early"  # the reason of a rule that a stopped run left undecided, which blocks under any policy
 CACHING = "caching"  # the reason of a rule whose rounds were not new draws
+CACHED_TRIALS = "cached_trials"  # the reason of a rule whose trials seem to be copies of one reply
 CACHE_HIT = "cache_hit"  # listed among an answer's reply ids if the headers of a reply said that it came from a cache
 # A decision with one of these as its `harm` blocks although the policy lets its state through.
 WORSE_THAN_BASELINE = "worse_than_baseline"

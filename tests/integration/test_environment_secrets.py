@@ -216,6 +216,19 @@ def test_a_suspected_word_stays_in_outputs_only_and_counts_alike_on_every_machin
     assert on_a_new_machine("Regards").system_fingerprint != run.system_fingerprint
 
 
+@pytest.mark.parametrize(
+    "system", [{"callable": "app:answer"}, {"command": ["sh", "app.sh"]}], ids=["python", "program"]
+)
+def test_an_error_loses_the_word_of_a_variable_that_the_code_names(project, monkeypatch, system):
+    monkeypatch.setenv("THING", "marzipan")
+    monkeypatch.setenv("OTHER_THING", "refused")
+    project.write("app.py", "import os\ndef answer(x): raise OSError(os.environ['THING'] + ' was refused')")
+    project.write("app.sh", 'echo "$THING was refused" >&2; exit 1')
+    ran = project.suite(cases(2), system=system).cli("run", "suite.yaml", "--direct")
+    text = project.stored_text() + ran.out + ran.err
+    assert ("marzipan" in text, "[redacted] was refused" in text) == (False, True)
+
+
 def test_a_word_is_masked_only_whole_and_after_scoring(project):
     project.write("app.py", "def answer(x):\n    return ['tulips', 'a\\ntulip.', 'PIN73915'][x]\n")
     forbidden = {"type": "regex", "criterion": "ok", "pattern": "tuli[p][.]", "negate": True}

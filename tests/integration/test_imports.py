@@ -482,3 +482,12 @@ def test_a_copy_of_a_timed_log_is_not_its_baseline(project):
     log = LOGS / "judged.eval"
     (project.folder / "copy.eval").write_bytes(log.read_bytes())
     assert "is a copy of the candidate" in project.cli("import", str(log), "--baseline", "copy.eval").err
+
+
+@pytest.mark.parametrize(("dated", "exit_code"), [({"created_at": "2024-05-01 10:00:00.123"}, 2), ({}, 0)])
+def test_a_copy_of_a_log_without_timings_is_known_by_its_date(project, dated, exit_code):
+    events = [{"sample_id": f"a.{i}", "type": "match", "data": {"correct": True}} for i in range(4)]
+    rows = [{"spec": {"eval_name": "a.b"} | dated}, *events, {"final_report": {}}]
+    for name in ("log.jsonl", "copy.jsonl"):
+        project.write(name, "".join(json.dumps(row) + "\n" for row in rows))
+    assert project.cli("import", "log.jsonl", "--baseline", "copy.jsonl").code == exit_code

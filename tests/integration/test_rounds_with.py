@@ -1,5 +1,6 @@
 """Rounds with git and variant baselines, judges, quotas, and apps or gateways that cache."""
 
+import time
 from itertools import count
 
 import pytest
@@ -152,6 +153,41 @@ def test_a_cache_behind_an_http_system_goes_to_a_person_until_it_is_turned_off(p
     caches[0] = False
     summary = project.run(fresh=True)
     assert (summary.exit_code, summary.rounds, "model" in summary.calls) == (0, 3, False)
+
+
+ALWAYS = {
+    "replicates": 3,
+    "metrics": [{"id": "always", "type": "every_replicate", "source": "ok"}],
+    "gate": {"rules": [{"id": "always", "metric": "always", "min": 0.5}]},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{"gate": floor(0.8, scope="suite")}, ALWAYS], ids=["rounds", "pass^k"])
+def test_a_cache_with_no_id_or_header_shows_in_the_times_and_a_retry_does_not_pass_on_it(project, serve, settings):
+    seen, caches = set(), [True]
+
+    def reply(request):
+        time.sleep(0 if caches[0] and request.body in seen else 0.6 if caches[0] else 0.11)
+        seen.add(request.body)
+        return 200, {"reply": "ok"}
+
+    system = {"http": {"url": serve(reply).url, "output_path": "reply"}}
+    project.suite([row | {"expected": "ok"} for row in cases(12)], system=system, concurrency={"system": 6}, **settings)
+    first, *retries = (project.run().decisions[0].reason for _ in range(3))
+    # A case's trials start together, so all of the first run's miss the cache.
+    assert (first, retries) == ("within_limit" if settings is ALWAYS else "cached_trials", ["cached_trials"] * 2)
+    assert project.cli("verify", "latest").code == 0
+    caches[0] = False
+    assert project.run().exit_code == 0
+
+
+def test_a_slow_start_is_not_taken_for_a_cache(project):
+    project.write(
+        "app.py",
+        "from time import *\nAT = time() + 0.5\ndef answer(x): return sleep(max(AT - time(), 0)) or x",
+    )
+    assert project.suite(cases(8), **ALWAYS).run().exit_code == 0
 
 
 @pytest.mark.parametrize(("is_cached", "reason"), [(True, "cached_trials"), (False, "within_limit")])

@@ -4,8 +4,9 @@ A variable is masked unless it is plain: a switch, a path, a quantity, or made o
 under a name that suggests no secret. A setting is masked only where its name or form points to a secret.
 """
 
-import os
 import re
+from os import stat  # as it is before users' code is watched, which would record a secret as a path
+from stat import S_ISDIR, S_ISREG
 from urllib.parse import unquote
 
 from sevenlink.core.values import lazy_pattern
@@ -237,7 +238,10 @@ def _is_quantity(name: str, value: str) -> bool:
 
 def _is_path(value: str) -> bool:
     top = _FOLDER.match(value)
-    return os.path.isdir(top[0]) if top else os.path.isfile(value)
+    try:
+        return S_ISDIR(stat(top[0]).st_mode) if top else S_ISREG(stat(value).st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 def is_plainly_random(run: str) -> bool:

@@ -22,6 +22,7 @@ from sevenlink.core.guessing import unguessable
 from sevenlink.core.plain_values import (
     is_hard_to_guess,
     is_ordinary_word,
+    is_unexplained_word,
     names_a_password,
     secret_parts,
 )
@@ -41,6 +42,7 @@ _known: list[str] = []
 _in_outputs: list[str] = []
 _spared: set[str] = set()  # the short or word-like secrets that the cases hold too, which stay in outputs
 _suspected: set[str] = set()  # the values that are masked only in errors and messages, and count plainly in digests
+_named_in_code: set[str] = set()  # the words of users' code that may be names of environment variables
 _is_in_cases: Callable[[str], bool] | None = None
 
 URL_PASSWORD = re.compile(r"(://(?:[^/?#@:\s]*:)?)([^/?#\s]+)(?=@)")
@@ -78,6 +80,14 @@ def remember(secret: str, *, is_certain: bool = False, in_outputs: bool = True) 
 def suspect(value: str) -> None:
     """Register a value that nothing shows to be a secret, so that it is masked in errors and messages only."""
     _suspected.add(value)
+
+
+def suspect_variables(names: Iterable[str]) -> None:
+    """Register names under which users' code may read environment variables, now or once it has set them.
+
+    If such a variable holds a word that its name does not explain, that word is masked in errors, and nowhere else.
+    """
+    _named_in_code.update(names)
 
 
 def is_known(value: str) -> bool:
@@ -255,8 +265,10 @@ def redact(text: str, shortest: int = SHORTEST) -> str:
 
 
 def redact_error(text: str) -> str:
-    """Mask the known secrets in an error's text, and whatever has the shape of a key, wherever that came from."""
-    return masked_keys(redact(text), MASK)
+    """Mask the known secrets in an error's text, the words of suspected variables, and whatever looks like a key."""
+    named = ((name, os.environ.get(name, "").strip()) for name in _named_in_code.intersection(os.environ))
+    words = [value for name, value in named if value in text and is_unexplained_word(name, name, value)]
+    return masked_keys(_with_masks(sorted(words, key=len, reverse=True), redact(text)), MASK)
 
 
 def variable_for_digest(name: str, value: str) -> str:

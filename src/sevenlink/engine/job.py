@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
-from sevenlink.analysis.early_stopping import cached_cases, doubts_of_cached_trials, doubts_of_caching
+from sevenlink.analysis.early_stopping import LastRun, cached_cases, doubts_of_cached_trials, doubts_of_caching
 from sevenlink.calls.stage import Stage
 from sevenlink.core.git import GitState
 from sevenlink.engine.state import Halt, Progress
@@ -182,6 +182,7 @@ class Job:
     unsaved: Node | None = None  # the cases, which are cached only once the run has started and may write
     blocked_observations: str | None = None  # the digest of an observe record that must not pass against the baseline
     blocked_system: str | None = None  # likewise, a system's fingerprint: see runs/baselines.py
+    last_run: LastRun = field(default_factory=LastRun)  # only for a run that needs new draws
 
     untracked: frozenset[str] = frozenset()  # the files that git neither tracked nor ignored at the start
     named_files: Collection[str] = ()  # the suite's own files, and those that it names
@@ -285,7 +286,7 @@ class Job:
         - Each evaluator's final fingerprint, whether it called a model, and any sign that it is set up wrongly.
         - Whether the baseline is a blocked run of this same system.
         - For a run in rounds, how many cases the system seems to have answered from its own cache. The baseline's
-          system gets such a count too. For any other run, whether a cache answered the trials of a metric.
+          system gets such a count too. For any run, whether there are other signs that a cache answered its trials.
         """
         fingerprints = nodes["measure"].facts.get("fingerprints", {}) if "measure" in nodes else {}
         judges = nodes["measure"].facts.get("judges", ()) if "measure" in nodes else ()
@@ -302,8 +303,9 @@ class Job:
         if rounds and "observe" in nodes:
             rounds = rounds.model_copy(update={"cached_cases": cached_cases(nodes["observe"].records)})
             doubts += doubts_of_caching(rounds, nodes["observe"].records)
-        elif "observe" in nodes:
-            doubts += doubts_of_cached_trials(self.spec, nodes["observe"].records)
+        if "observe" in nodes:
+            records, at_once = nodes["observe"].records, self.suite.concurrency.system if self.suite else 0
+            doubts += doubts_of_cached_trials(self.spec, records, at_once, self.last_run)
         if rounds and baseline and self.baseline_records:
             baseline = baseline.model_copy(update={"cached_cases": cached_cases(self.baseline_records)})
         return self.spec.doubting(doubts).model_copy(

@@ -33,6 +33,7 @@ def read(source: Source) -> Results | None:
     if "testRunData" not in source.document and not any(_metrics(test) or "order" in test for test in tests):
         return None
     results = Results("DeepEval", run.get("datasetAlias") or PurePath(source.name).stem.lstrip("."))
+    results.is_dated = bool(run.get("runDuration"))
     directions: dict[str, set[bool]] = {}  # by metric, whether each of its verdicts says that lower is better
     results.cases = [_case(test, results, directions) for test in tests]
     for name, found in directions.items():

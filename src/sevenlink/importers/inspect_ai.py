@@ -50,7 +50,7 @@ def _member(archive: zipfile.ZipFile, name: str, source: str) -> Any:
 
 def _results(log: dict[str, Any], samples: Iterable[dict[str, Any]], source: str) -> Results:
     spec = log["eval"]
-    results = Results("Inspect AI", spec["task"])
+    results = Results("Inspect AI", spec["task"], is_dated="created" in spec)
     cases = {id_: Case(_case_id(id_)) for id_ in spec["dataset"].get("sample_ids") or []}
     settings = {each["name"]: json.dumps(each.get("options"), sort_keys=True) for each in spec.get("scorers") or []}
     trials: dict[Any, dict[int, Trial]] = {}

@@ -28,7 +28,9 @@ def read(source: Source) -> Results | None:
             results.status, results.reason = "PARTIAL", "it is one page of the output items (has_more is true)"
         return results
     if {"datasource_item_id", "results"} <= source.first_keys:
-        return _output_items((row for _, row in source.table([]).rows), source)
+        results = _output_items((row for _, row in source.table([]).rows), source)
+        results.is_dated = "created_at" in source.first_keys
+        return results
     if source.first_keys == {"spec"}:
         return _record(source)
     return None
@@ -46,6 +48,7 @@ def _record(source: Source) -> Results:
         elif row.get("sample_id") is not None:
             samples[str(row["sample_id"])][row["type"]].append(row["data"])
     results = Results(TOOL, spec.get("base_eval") or spec["eval_name"], warnings=table.warnings)
+    results.is_dated = "created_at" in spec
     results.ranges["f1_score"] = (0.0, 1.0)
     choices = {str(data["choice"]) for events in samples.values() for data in events["metrics"] if "choice" in data}
     results.cases = [_sample(id_, events, sorted(choices - {_NO_CHOICE}), results) for id_, events in samples.items()]

@@ -116,6 +116,7 @@ def read(source: Source) -> Results | None:
     if summary["version"] not in (2, 3):
         raise refusal(source.name, f"promptfoo's schema version {summary['version']!r} is not known; 2 and 3 are.")
     results = Results("promptfoo", PurePath(source.name).stem, ranges={"score": (0.0, 1.0)})
+    results.is_dated = "timestamp" in summary
     declared = summary.get("prompts") or summary.get("table", {}).get("head", {}).get("prompts", [])
     rows.sort(key=lambda row: (row.get("testIdx", 0), row.get("promptIdx", 0)))
     columns = _Columns([each if isinstance(each, dict) else {} for each in declared], rows)

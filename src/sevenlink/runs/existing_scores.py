@@ -19,7 +19,7 @@ from sevenlink.evidence.baselines import LAST_ALLOWED
 from sevenlink.evidence.bundle import Bundle
 from sevenlink.evidence.trust import open_bundle
 from sevenlink.importers.criteria import settle
-from sevenlink.importers.results import TABLE, Results, refusal
+from sevenlink.importers.results import Results, refusal
 from sevenlink.readers.tables import is_table
 from sevenlink.records.policy import Policy
 from sevenlink.records.record import Record, Records
@@ -259,7 +259,7 @@ def _check_sources(spec: Spec, results: Results) -> None:
 
 def _is_timed(results: Results) -> bool:
     trials = (trial for case in results.cases for trial in case.trials)
-    return results.tool != TABLE and any(trial.latency_ms is not None for trial in trials)
+    return results.is_dated or any(trial.latency_ms is not None for trial in trials)
 
 
 def _provenance(results: Results) -> dict[str, str]:
@@ -269,7 +269,7 @@ def _provenance(results: Results) -> dict[str, str]:
 def _compared_with_file(job: Job, file: Results) -> Job:
     if file.status != "COMPLETE":
         raise ConfigError("baseline_incomplete", f"{file.source} cannot be a baseline: {file.reason}")
-    # Two runs of a deterministic harness may write the same file, but not with the same timings in it.
+    # Two runs of a deterministic harness may write the same file, but not with the same date or timings in it.
     if job.provenance.get("source", {}).get("sha256") == file.sha256 and _is_timed(file):
         raise refusal(file.source, "it is a copy of the candidate, so no comparison could fail. Name earlier results.")
     records = {name: node.records[name] for name, node in imported_nodes(file, job.id).items()}

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from sevenlink.analysis.early_stopping import LastRun, needing_new_draws
 from sevenlink.core import content
 from sevenlink.core.display import count
 from sevenlink.core.git import HASH, git_state, is_scheduled_by_ci, repository_address, untracked_files
@@ -16,7 +17,7 @@ from sevenlink.core.secrets import spare_words
 from sevenlink.engine.job import About, Given, Job, Options, Provenance, about_checkout
 from sevenlink.engine.reuse import fingerprint
 from sevenlink.errors import ConfigError, EvidenceError
-from sevenlink.evidence.trust import key_text, trusting
+from sevenlink.evidence.trust import bundle_at, key_text, trusting
 from sevenlink.records.record import Record, has_word
 from sevenlink.records.spec import Doubt, Rounds
 from sevenlink.runs.baseline_scores import with_baseline_outputs
@@ -42,7 +43,7 @@ from sevenlink.suite.dataset import fetch_dataset
 from sevenlink.suite.models import Suite
 from sevenlink.suite.trials import trials_in
 from sevenlink.usercode.project import Project
-from sevenlink.vocabulary import CACHING
+from sevenlink.vocabulary import CACHED_TRIALS, CACHING
 
 _CASES_VERSION = 3
 
@@ -155,6 +156,8 @@ def finish_preparing(job: Job) -> Job:
     for a person's review (doubts), the judges' stored validations and the text of the signing key.
     """
     job = with_rounds(job)
+    if job.suite and job.suite.system.recorded is None and needing_new_draws(job.spec):
+        job = replace(job, last_run=_last_run(job))
     warnings = check_trials(job)
     has_parts = job.spec.is_limited or job.spec.classifications
     if job.spec.slices or (has_parts and job.kind != "diagnosis"):  # a diagnosis has only the failed cases
@@ -241,26 +244,31 @@ def with_rounds(job: Job) -> Job:
     is_called = job.suite is not None and job.suite.system.recorded is None
     most = max(made, job.spec.policy.max_rounds) if is_called else None
     replicates = declared.get("replicates", 1) if declared else made
-    rounds = Rounds(made=made, replicates=replicates, most=most, follows_caching=is_called and _follows_caching(job))
+    # The ids and headers of a service's replies show a cache in every run or in none.
+    follows_caching = is_called and not job.declared().system.http and CACHING in _last_doubts(job)[1]
+    rounds = Rounds(made=made, replicates=replicates, most=most, follows_caching=follows_caching)
     return job.with_spec(rounds=rounds)
 
 
-def _follows_caching(job: Job) -> bool:
-    """Return whether the suite's previous run found that the system under test caches its own answers.
+def _last_doubts(job: Job) -> tuple[register.Entry | None, set[str]]:
+    """Return the suite's latest decided run and the reasons of its doubts, or nothing if a person settled those.
 
-    The previous run is the latest that reached a decision. The result is False if a person signed that run off.
-    Repeated calls of such a system are not independent, so they must not be counted as new evidence. The result is also
-    False for an `http` system, whose replies show a cache in every run or in none.
+    The reasons include CACHING if a cache answered some of that run's rounds.
     """
-    if job.declared().system.http:
-        return False
     with suppress(EvidenceError, FileNotFoundError):
         for entry, record in finished_runs(job.store, job.name, job.variant):
             if settings := decided_with(record):
-                is_doubted = any(each["reason"] == CACHING for each in settings.get("doubts", ()))
-                has_cached_cases = bool((settings.get("rounds") or {}).get("cached_cases"))
-                return (is_doubted or has_cached_cases) and not is_signed_off(job.store, entry, record)
-    return False
+                reasons = {each["reason"] for each in settings.get("doubts", ())}
+                reasons |= {CACHING} if (settings.get("rounds") or {}).get("cached_cases") else set()
+                return (None, set()) if reasons and is_signed_off(job.store, entry, record) else (entry, reasons)
+    return None, set()
+
+
+def _last_run(job: Job) -> LastRun:
+    (entry, reasons), observed = _last_doubts(job), None
+    with suppress(EvidenceError, FileNotFoundError):
+        observed = bundle_at(job.store, entry.bundle).record("observe") if entry else None
+    return LastRun(CACHED_TRIALS in reasons, observed)
 
 
 def possible_rounds(job: Job) -> range:

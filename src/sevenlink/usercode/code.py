@@ -164,6 +164,7 @@ class Code:
         if kind != "file" or state == ABSENT or (not is_inside and is_of_the_machine(path)):
             return name, is_inside, {}
         part = name if is_inside else f"file .../{os.path.basename(path)}"
+        key_files.suspect_variables_in(path)
         parts = {part: key_files.digest_without_credentials(path) or state}
         return name, is_inside, parts | (self._packages_of(path) if path.endswith(".py") else {})
 

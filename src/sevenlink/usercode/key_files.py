@@ -15,10 +15,19 @@ from ruamel.yaml.error import YAMLError
 
 from sevenlink.core.credentials import is_credential, is_secret, is_secret_name
 from sevenlink.core.guessing import LOCAL, unguessable
-from sevenlink.core.secrets import MASK, may_be_secret, remember_credentials, remember_variable, without_credentials
+from sevenlink.core.secrets import (
+    MASK,
+    may_be_secret,
+    remember_credentials,
+    remember_variable,
+    suspect_variables,
+    without_credentials,
+)
 
 _LARGEST = 256 * 1024  # a larger file is data, and is not searched
 _LARGEST_KEY_FILE = 4096
+_CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".php")
+_VARIABLE = re.compile(r"\b[A-Z][A-Z\d_]+\b")
 _ASSIGNMENT = re.compile(r"(?m)^([ \t]*(?:export +)?(\w+) *= *([\"']?))([^\r\n]*?)\3(?=\r?$)")
 
 
@@ -103,6 +112,13 @@ def remember_credentials_in(path: str) -> None:
             _remember(settings, "", "", set())
             for assignment in settings if _is_env_file(file.name) else ():
                 remember_variable(*assignment.popitem())
+
+
+def suspect_variables_in(path: str) -> None:
+    """Register the environment variables that a file of code may read, so that errors do not quote their words."""
+    with suppress(OSError):
+        if path.endswith(_CODE) and os.path.getsize(path) <= _LARGEST:
+            suspect_variables(_VARIABLE.findall(Path(path).read_text("latin-1")))
 
 
 def _remember(value: Any, section: str, name: str, seen: set[tuple[int, str]]) -> None:
