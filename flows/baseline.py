@@ -196,6 +196,7 @@ class BaselineSide:
             checks.check_is_as_stored(stored, observed)
         else:
             job_checks.check_job_is_unchanged(checkout)
+            job_checks.check_no_package_moved_another(observed, checkout)
         if (allowed := self._live.allowed) and allowed.stored is None and not self._state.is_dry:
             job_checks.check_fingerprint(allowed.summary, observed)
 

@@ -104,9 +104,9 @@ class Recomparison:
             {row["id"]: row for row in rows if row["slice"] is None and None not in (row["lower"], row["upper"])}
             for rows in (summary["metrics"], inferred)
         )
-        metrics = job.spec.all_metrics()
+        metrics, earlier_names = job.spec.all_metrics(), {each["rule"]: each["metric"] for each in summary["decisions"]}
         for rule in job.spec.comparison_rules:
-            old, new = then.get(rule.metric), now.get(rule.metric)
+            old, new = then.get(rule.metric) or then.get(earlier_names.get(rule.id)), now.get(rule.metric)
             if rule.kind and rule.metric and old and new and None not in (old["estimate"], new["estimate"]):
                 least, most = rule.limits(job.spec.lower_is_better(metrics[rule.metric]))
                 change = {"rule": rule.id, "estimate": new["estimate"] - old["estimate"], "min": least, "max": most}

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import uuid
+from importlib import metadata
 
 import pytest
 import yaml
@@ -91,6 +92,7 @@ def test_both_sides_get_one_reply_at_any_address_and_another_model_is_not_the_ol
     model.say = lambda asked: "ok"
     repository.git("switch", "-q", "main")
     stored = project.run(baseline=run.run_id, fresh=True)
+    project.cli("signoff", stored.run_id, "--by", "release team", "--reason", "this is the start")
     model.name, model.say = "m-2", lambda asked: "no"
     assert "The model changed from m-1 to m-2" in project.run(fresh=True).recommendation[0].text
     repository.git("switch", "-q", "change")
@@ -511,6 +513,58 @@ def test_a_job_that_the_schedule_of_a_ci_starts_sees_drift(project, repository, 
     model.say = lambda asked: "no"
     monkeypatch.setenv("CI_PIPELINE_SOURCE", "schedule")
     assert project.run().exit_code == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("branch", "prompt", "code"), [(None, "Answer", 0), ("change", "Garble", 1)])
+def test_replies_of_a_bad_night_are_not_kept_for_later_commits(project, repository, serve, branch, prompt, code):
+    model = Model(serve)
+    model.say = healthy = lambda asked: "no" if "Garble" in asked else "ok"
+    suite = with_system(f'{{callable: "app:answer", replay: ["{model.host}"], max_age: 14d}}')
+    repository.commit({"app.py": ASKING.format(prompt="Answer", url=model.url), "suite.yaml": suite})
+    assert project.run().exit_code == 0
+    model.say = lambda asked: "no"
+    assert project.run(fresh=True).exit_code == 1
+    model.say = healthy
+    assert project.run().exit_code == 1  # a retry draws nothing new
+    repository.commit({"app.py": ASKING.format(prompt=prompt, url=model.url), "README.md": "edited"}, branch)
+    assert project.run().exit_code == code
+
+
+@pytest.mark.slow
+def test_a_comparison_with_another_baseline_does_not_clear_main(project, repository):
+    repository.commit({"app.py": app(30)})
+    weak = project.run()
+    project.cli("signoff", weak.run_id, "--by", "release team", "--reason", "this is the start")
+    repository.commit({"app.py": app()})
+    assert project.run().exit_code == 0
+    repository.commit({"app.py": app(30, "# worse again")})
+    assert (project.run(baseline=weak.run_id).exit_code, project.run().exit_code) == (0, 1)
+
+
+@pytest.mark.slow
+def test_another_name_for_the_suite_does_not_hide_drift(project, repository, tmp_path_factory):
+    flag = tmp_path_factory.mktemp("provider") / "has-drifted"
+    source = f"import os\ndef answer(number):\n    return 'no' if number < 30 and os.path.exists('{flag}') else 'ok'\n"
+    repository.commit({"app.py": source})
+    assert project.run().exit_code == 0
+    flag.touch()
+    for files in ({"suite.yaml": SUITE.replace("name: s", "name: t")}, {"README.md": "edited"}):
+        repository.commit(files)
+        assert project.run(fresh=True).exit_code == 4
+    flag.unlink()
+    assert project.run(fresh=True).exit_code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("moved", "is_pinned", "code"), [("openai", False, 4), ("openai", True, 0), ("pytest", False, 0)]
+)
+def test_a_package_may_have_moved_with_one_that_requires_it(project, repository, moved, is_pinned, code):
+    pin = f"anyio=={metadata.version('anyio')}\n" * is_pinned
+    repository.commit({"app.py": "import anyio\n" + app(), "requirements.txt": f"{pin}{moved}==0.1\n"})
+    repository.commit({"requirements.txt": f"{pin}{moved}=={metadata.version(moved)}\n"}, "change")
+    assert project.run().exit_code == code
 
 
 @pytest.mark.slow

@@ -40,7 +40,7 @@ _RATE_OF_ONE_ADVICE = (
     "For cases that must never fail, write `max_failures: 0` in place of `min`."
 )
 _SIGN_OFF = "sevenlink signoff RUN --by NAME --reason TEXT"
-_SAME_CODE = "Look at the cases and the rules, and at any model or data that the system reaches."
+_SAME_CODE = "Look at the cases, the rules, and any model or data that it reaches. To ask again, give --fresh."
 _NOISE = (
     "The code is the baseline's, so the difference may be a model's noise. To reuse its replies, list its host in "
     "`system.replay` and give a `system.max_age`. "

@@ -34,6 +34,7 @@ class Options:
     baseline: str | None = None
     sign_key: str | None = field(default=None, repr=False)  # a path, and in a prepared job the key itself
     not_before: float | None = None  # for a scheduled run: earlier observations are stale, unless max_age is declared
+    failed_at: float = 0  # when the branch's latest run failed a comparison; earlier observations are stale
     origin: Mapping[str, Any] = field(default_factory=dict)  # the Prefect flow run, deployment and trigger
     progress: Callable[[Progress], None] | None = None
     dask: str | None = None  # a scheduler's address, or `local`
@@ -125,7 +126,7 @@ class AllowedRun:
     """What is left of a last allowed run whose commit has to be run again."""
 
     summary: Mapping[str, Any]
-    stored: "StoredBaseline | None" = None  # None if its content was removed
+    stored: "StoredBaseline | None" = None  # None if its content was removed, or the suite had another name
     is_whole: bool = False  # it lacks only the cases that were edited since, and no outputs or rounds
 
 

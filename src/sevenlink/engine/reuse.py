@@ -107,7 +107,7 @@ class Reuse:
         - This run's start minus `max_age`, or minus the default age.
         - The start of a `--fresh` run, or the time at which a scheduled run was due. Such a run saves that time in the
           store, so that later runs keep to it too.
-        - The time at which the model or the judge was found to be replaced.
+        - The time at which the model or the judge was found to be replaced, or at which the branch's latest run failed.
 
         With the option `observes_again`, the cut-off for the system's stages is this run's start.
         """
@@ -122,7 +122,7 @@ class Reuse:
             if declared is not None and not self._state.is_dry:
                 declare_stale_before(self._store, scope, min(declared, job.started), job.id)
             self._stale_before[scope] = max(min(declared or 0, job.started), stale_before(self._store, scope))
-        replaced_at = self._replaced_at if link == "observe" else 0
+        replaced_at = max(self._replaced_at, job.options.failed_at) if link == "observe" else 0
         return max(self._stale_before[scope], replaced_at, job.started - seconds(terms.max_age or DEFAULT_AGE))
 
     @cached_property
@@ -259,6 +259,8 @@ class Reuse:
         declared, expired = self._stale_before[digest([self._job.name, stage.scope])], self._job.started - seconds(age)
         if stage.terms.criterion is None and self._replaced_at > max(declared, expired):
             return _REPLACED
+        if stage.terms.criterion is None and self._job.options.failed_at > max(declared, expired):
+            return "the stored results failed a comparison, and the model may have recovered"
         if declared > expired:
             return "the stored results are older than a fresh or scheduled run"
         return f"the stored results are older than {age}. {stage.terms.key('max_age')} sets that age"

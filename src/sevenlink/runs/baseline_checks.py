@@ -113,7 +113,7 @@ def check_is_as_stored(stored: dict[str, Any], old: Node) -> None:
     asks_the_same = "asked" in old.facts and old.facts["asked"] == observed["facts"].get("asked")
     if then and now and then != now and not asks_the_same:
         raise CannotRun(f"it was answered by {', '.join(then)}, and now by {', '.join(now)}")
-    before, today = _parts(observed), _parts(old.describe())
+    before, today = parts_of(observed), parts_of(old.describe())
     overridden = tuple(f"{name}." for name in stored.get("checkout", {}).get("overridden", ()))
     for name, value in today.items():
         key = name.removeprefix("setting ").removeprefix("value of ")
@@ -146,6 +146,7 @@ def _models(holder: Mapping[str, Any]) -> list[str]:
     return list((holder.get("models") or {}).get("system") or ())
 
 
-def _parts(observed: dict[str, Any]) -> dict[str, Any]:
+def parts_of(observed: dict[str, Any]) -> dict[str, Any]:
+    """Return the parts of the fingerprints of all stages, from the description of an observe node."""
     stages = (*observed["config"].values(), *observed["facts"].get("read", {}).values())
     return {name: value for stage in stages if isinstance(stage, dict) for name, value in stage.items()}

@@ -11,6 +11,7 @@ from typing import Any
 
 from sevenlink.core.display import clip, count
 from sevenlink.core.git import top_folder
+from sevenlink.core.values import epoch_seconds
 from sevenlink.engine.job import AllowedRun, GitBaseline, Given, Job, StoredBaseline, VariantBaseline
 from sevenlink.errors import ConfigError, Untrusted
 from sevenlink.evidence.baselines import LAST_ALLOWED, usable
@@ -132,11 +133,14 @@ def with_baseline(job: Job, reference: str) -> Job:
         return with_untrusted_baseline(job, error)
 
 
+def _line(job: Job) -> Line | None:
+    commit = job.about.get("commit")
+    return Line(job.suite.root if job.suite else Path(), commit) if commit else None
+
+
 def allowed_runs(job: Job) -> Iterator[Run]:
     """Yield the runs that can be the job's baseline `last-allowed`, the best first."""
-    commit = job.about.get("commit")
-    line = Line(job.suite.root if job.suite else Path(), commit) if commit else None
-    return last_allowed.good_runs(job.store, job.name, job.options.variant, line)
+    return last_allowed.good_runs(job.store, job.name, job.options.variant, _line(job))
 
 
 def _with_last_allowed(job: Job, best: Run, others: Iterator[Run]) -> Job:
@@ -191,11 +195,10 @@ def find_baseline(store: Store, reference: str, suite: str, variant: str | None,
 
 def _with_commit(job: Job, reference: str) -> Job:
     commit = git_baseline.merge_base(job, reference)
-    job = with_tracked_files(job)
+    job = _without_replies_that_failed(with_tracked_files(job))
     if commit is None:
-        best = next(runs := allowed_runs(job), None)
-        is_allowed = best and not last_allowed.is_unsigned_change(job.store, *best)
-        compared = _with_last_allowed(job, best, runs) if best and is_allowed else job
+        best = next(runs := last_allowed.chain_of(job.store, job.name, job.options.variant, _line(job)), None)
+        compared = _with_last_allowed(job, best, runs) if best else job
         if isinstance(compared.live_baseline, GitBaseline):
             job, commit = compared, replace(compared.live_baseline, reference=reference)
         elif compared.spec.baseline is None:
@@ -211,6 +214,20 @@ def _with_commit(job: Job, reference: str) -> Job:
     if any(name != "version" for name in job.declared()._overridden):
         warnings.append("Config values that were set from outside do not apply to the baseline, which runs as it was.")
     return _with_live(job, commit).adding(warnings=warnings)
+
+
+def _without_replies_that_failed(job: Job) -> Job:
+    """Return the job, set to ask the model anew if the latest run of its branch failed a comparison.
+
+    The model may have had a bad hour. Its replies would keep the branch blocked, and flatter any change beside them. A
+    retry of the same commit does reuse them, so that it cannot pass by luck.
+    """
+    line = _line(job)
+    failed = line and last_allowed.latest_failure(job.store, job.name, job.options.variant, line)
+    if not (line and failed and failed.models.system and failed.finished_at):
+        return job
+    is_retry = failed.commit == line.commit and not job.about.get("dirty")
+    return job if is_retry else job.with_options(failed_at=min(epoch_seconds(failed.finished_at), job.started))
 
 
 def _with_variant(job: Job, suite: Suite, reference: str) -> Job:

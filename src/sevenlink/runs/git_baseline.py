@@ -22,7 +22,7 @@ from sevenlink.engine.job import AllowedRun, GitBaseline, Job
 from sevenlink.errors import ConfigError
 from sevenlink.runs.baseline_scores import has_masks, needs_scoring_again, with_cases_put_back
 from sevenlink.runs.commit_runs import clean_commit_of
-from sevenlink.runs.last_allowed import Line, finished_runs, is_bad, is_good, is_unsigned_change
+from sevenlink.runs.last_allowed import Line, chain_of, finished_runs, is_aside, is_bad, is_good
 from sevenlink.runs.tracked_files import among, change_nothing, declared_name, files_between, suite_at
 from sevenlink.summary import Summary
 from sevenlink.vocabulary import GIT_PREFIX
@@ -66,7 +66,8 @@ def before_the_change(job: Job, reference: str) -> GitBaseline | None:
     """Return the commit to use as the baseline when no run has been allowed yet, or None if there is no such commit.
 
     That is the commit that the branch had before this push, if CI or the reflog names it, or else HEAD's first parent.
-    If the branch's latest runs were blocked, it is the commit before those. Raise ConfigError if the clone lacks it.
+    If the branch's latest runs were blocked, it is the commit before those. If the suite was renamed, it is that of
+    the last run that was allowed under the former name. Raise ConfigError if the clone lacks the commit.
     """
     try:
         top = top_folder(job.declared().root)
@@ -76,8 +77,12 @@ def before_the_change(job: Job, reference: str) -> GitBaseline | None:
     pushed_onto = _before_the_push(head) if head else None
     commit = resolved(top, pushed_onto or _before_the_move(top, reference.removeprefix(GIT_PREFIX)) or "HEAD^")
     if head and commit:
-        commit = _before_blocked_runs(job, Line(top, head), commit)
-        return GitBaseline(reference, top, commit, stands_in_for_last_allowed=True)
+        line = Line(top, head)
+        commit, allowed = _before_blocked_runs(job, line, commit), None
+        name = _name_at(job, top, commit)
+        if name != job.name and (run := next(chain_of(job.store, name, job.variant, line), None)):
+            commit, allowed = run[1]["summary"]["commit"], AllowedRun(run[1]["summary"])
+        return GitBaseline(reference, top, commit, stands_in_for_last_allowed=True, allowed=allowed)
     if is_shallow(top):
         raise shallow_error("it has no commit before this change to compare with")
     if pushed_onto:
@@ -129,7 +134,7 @@ def _before_blocked_runs(job: Job, line: Line, commit: str) -> str:
         if (is_untested or is_bad(summary)) and not is_good(job.store, entry, record):
             earlier = earlier or resolved(line.folder, f"{summary.commit}^")
             commit = earlier if earlier and descends(line.folder, commit, earlier) else commit
-        elif summary.baseline and summary.commit != line.commit and not is_unsigned_change(job.store, entry, record):
+        elif summary.baseline and summary.commit != line.commit and not is_aside(job.store, entry, record):
             break
     return commit
 

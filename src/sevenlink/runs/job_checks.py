@@ -4,6 +4,7 @@ The earlier commit runs with today's shared files, variables and installed progr
 """
 
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,13 @@ from sevenlink.core.git import is_ci
 from sevenlink.engine.job import Job
 from sevenlink.engine.provenance import settings_in_environment, shared_files_digest
 from sevenlink.engine.reuse import short_digests, system_fingerprint
+from sevenlink.runs.baseline_checks import parts_of
 from sevenlink.runs.changed_files import edited_jobs, edited_lines, from_top, may_run, other_changed_files, text_of
 from sevenlink.runs.old_checkout import CannotRun, OldCheckout
 from sevenlink.runs.tracked_files import JOB_FILE, own_files
 from sevenlink.store.nodes import Node
 from sevenlink.systems import System
+from sevenlink.usercode import packages
 from sevenlink.usercode.places import BOOKKEEPING
 
 _SET_BY_CI = re.compile(r"CI|(GITHUB|RUNNER|CI|BUILD)_\w+")
@@ -67,6 +70,24 @@ def check_job_is_unchanged(checkout: OldCheckout) -> None:
     for name in sorted(edited_jobs(checkout)) if is_ci() else ():
         if _RUNS_SEVENLINK.search(text_of(checkout.folder / name)):
             raise CannotRun(f"it would run in what today's {name} has set up")
+
+
+def check_no_package_moved_another(old: Node, checkout: OldCheckout) -> None:
+    """Raise CannotRun if the change moves a package that requires one which the earlier commit (`old`) imports.
+
+    The imported one may have moved with it, unless that commit pins it. Call this only if no stored run shows what the
+    earlier commit had.
+    """
+    if not any(map(packages.declares_packages, checkout.changed_files)):
+        return
+    declared = "\n".join(text_of(checkout.folder / name) for name in filter(packages.declares_packages, checkout.files))
+    modules = (name.removeprefix("package ") for name in parts_of(old.describe()) if name.startswith("package "))
+    imported = (each for module in modules for each in packages.distributions_of(module).items())
+    loose = {name for name, version in imported if not packages.is_pinned(name, version, declared)}
+    for name, version in packages.installed_in(sys.path).items() if loose else ():
+        is_moved = packages.other_version({name: version}, checkout.changed_files, checkout.folder, checkout.top)
+        if is_moved and (required := packages.required_among(name, loose)):
+            raise CannotRun(f"it uses {min(required)}, whose version may have changed with that of {name}")
 
 
 def check_fingerprint(summary: Mapping[str, Any], old: Node) -> None:

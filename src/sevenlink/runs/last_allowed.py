@@ -4,6 +4,8 @@ This also finds the anchor: the first run in a chain of allowed runs, each of wh
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from sevenlink.core.git import committed_at, descends, is_shallow, resolved, sha
 from sevenlink.core.values import digest
 from sevenlink.errors import ConfigError
 from sevenlink.evidence import signoffs
+from sevenlink.evidence.baselines import LAST_ALLOWED
 from sevenlink.evidence.trust import is_trusted
 from sevenlink.store import register
 from sevenlink.store.objects import Store, stamped
@@ -22,6 +25,7 @@ RunRecord = dict[str, Any]  # a run's record in the register
 Run = tuple[Entry, RunRecord]
 
 _LOOK_BACK_S = 3600  # how long before a commit's time the runs of later commits are still looked for
+_RECENT_RUNS = 100
 _COMPARISONS = ("non_inferiority", "superiority", "equivalence")
 
 
@@ -119,6 +123,30 @@ def is_unsigned_change(store: Store, entry: Entry, record: RunRecord) -> bool:
     return bool(record.get("checkout", {}).get("is_of_change")) and not is_signed_off(store, entry, record)
 
 
+def is_aside(store: Store, entry: Entry, record: RunRecord) -> bool:
+    """Return whether a stored run says nothing of how its commit compares with the earlier ones of its branch.
+
+    That is so for a branch's own run (`is_unsigned_change`), and for a comparison with a variant or a named run, unless
+    a person signed it off.
+    """
+    summary = record["summary"]
+    is_in_chain = (summary.get("baseline_name") or "").startswith((GIT_PREFIX, LAST_ALLOWED))
+    if summary["baseline"] and not is_in_chain and "removed" not in record:  # removal drops the baseline's name
+        return not is_signed_off(store, entry, record)
+    return is_unsigned_change(store, entry, record)
+
+
+def latest_failure(store: Store, suite: str, variant: str | None, line: Line) -> Summary | None:
+    """Return the latest run in the git history `line` if a comparison failed in it, and otherwise None."""
+    with suppress(ConfigError):  # a shallow clone may hold the merge base, and no earlier run's commit
+        for _, record in islice(finished_runs(store, suite, variant), _RECENT_RUNS):
+            summary = record["summary"]
+            compared = [each["state"] for each in summary["decisions"] if each["kind"] in _COMPARISONS]
+            if compared and not record.get("checkout", {}).get("is_of_change") and line.holds(summary):
+                return Summary.model_validate(summary) if State.FAIL in compared else None
+    return None
+
+
 def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[Run]:
     """Yield the stored runs that qualify as the baseline `last-allowed`, the best first and then from newest to oldest.
 
@@ -138,6 +166,11 @@ def good_runs(store: Store, suite: str, variant: str | None, line: Line | None) 
         yield best
         yield from (each for each in seen if each is not best)
     yield from runs
+
+
+def chain_of(store: Store, suite: str, variant: str | None, line: Line | None) -> Iterator[Run]:
+    """Yield the allowed runs that a `git:` baseline may mean, the best first."""
+    return (run for run in good_runs(store, suite, variant, line) if not is_aside(store, *run))
 
 
 def _commit(run: Run) -> str:

@@ -257,11 +257,21 @@ def other_version(installed: Mapping[str, str], changed_files: Iterable[str], co
         then, now = (path.read_text(errors="replace") if path.is_file() else "" for path in (copy / name, top / name))
         for package, version in installed.items():
             asked = asked_versions(package, then)
-            is_as_pinned = version in {each.lstrip("=") for each in asked}
-            if asked != asked_versions(package, now) and not is_as_pinned:
+            if asked != asked_versions(package, now) and not is_pinned(package, version, then):
                 wanted = clip(", ".join(sorted(asked)), 60) or "no version"
                 return f"it uses {package}, of which {version} is installed and its {name} had {wanted}"
     return None
+
+
+def is_pinned(package: str, version: str, text: str) -> bool:
+    """Return whether the text of a requirements or lock file asks for exactly this version of a package."""
+    return version in {each.lstrip("=") for each in asked_versions(package, text)}
+
+
+def required_among(package: str, others: Iterable[str]) -> set[str]:
+    """Return those of the `others` that an installed package requires, directly or through further packages."""
+    required = set(map(_normal, with_dependencies([package], {package: inspect(package)})))
+    return {name for name in others if _normal(name) in required}
 
 
 def declares_packages(name: str) -> bool:
