@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
-from sevenlink.analysis.early_stopping import LastRun, cached_cases, doubts_of_cached_trials, doubts_of_caching
+from sevenlink.analysis.cached_trials import LastRun, cached_cases, doubts_of_cached_trials, doubts_of_caching
 from sevenlink.calls.stage import Stage
 from sevenlink.core.git import GitState
 from sevenlink.engine.state import Halt, Progress

@@ -168,8 +168,8 @@ class Results:
     sha256: str = ""
     columns: dict[str, list[Score]] = field(default_factory=dict)  # once loaded, each score by case, then replicate
     lower_is_better: set[str] = field(default_factory=set)  # where the tool's format says so
-    is_dated: bool = False  # the file says when its run began or how long it took, so no other run has its bytes
     reducers: Sequence[str] = ()  # how the tool combined a case's replicates, unless by their mean
+    is_dated: bool = False  # the file says when its run began or how long it took, so no other run has its bytes
 
 
 def tell_apart(cases: Sequence[Case]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from sevenlink.analysis.early_stopping import LastRun, needing_new_draws
+from sevenlink.analysis.cached_trials import LastRun, needing_new_draws
 from sevenlink.core import content
 from sevenlink.core.display import count
 from sevenlink.core.git import HASH, git_state, is_scheduled_by_ci, repository_address, untracked_files

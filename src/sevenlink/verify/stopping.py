@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from sevenlink import tasks
-from sevenlink.analysis.early_stopping import cached_cases, interim_analyses, is_settled
+from sevenlink.analysis.cached_trials import cached_cases
+from sevenlink.analysis.early_stopping import interim_analyses, is_settled
 from sevenlink.analysis.facts import case_attributes
 from sevenlink.core.display import count
 from sevenlink.records.order import first_clusters, only_cases, position
