@@ -685,6 +685,48 @@ def test_a_rule_that_rewards_a_harm_needs_a_direction(project, limit):
     assert passes_quietly(project.suite(evaluators=[check | {"lower_is_better": False}]))
 
 
+@pytest.mark.parametrize(
+    ("check", "is_refused"),
+    [
+        *(({"type": "regex", "pattern": "pass", "criterion": name}, True) for name in ("no_pii_leak", "pii_free")),
+        ({"type": "regex", "pattern": "^(?!.*@)p", "criterion": "no_pii"}, False),
+        ({"type": "regex", "pattern": "@", "criterion": "no_pii", "negate": True}, False),
+        ({"type": "regex", "pattern": "@", "criterion": "no_pii", "lower_is_better": True}, False),
+        ({"type": "contains", "value": "pass", "criterion": "no_answer"}, False),
+        *((PYTHON | {"criterion": name}, True) for name in ("has_pii", "pii", "pii_detected", "leaks_email")),
+        *((PYTHON | {"criterion": name}, False) for name in ("no_pii_leak", "masks_pii", "pii_redacted")),
+        (PYTHON | {"criterion": "no_pii_leak", "lower_is_better": True}, True),
+    ],
+)
+def test_a_check_for_personal_data_must_not_point_the_other_way(project, check, is_refused):
+    project.write("checks.py", "def ok(output): return True")
+    project.suite(evaluators=[check], gate=rule(metric=check["criterion"], max_failures=0))
+    ran = project.cli("plan", "suite.yaml")
+    assert (ran.code, "seems to" in ran.err) == ((2, True) if is_refused else (0, False))
+
+
+MODEL = "from pydantic import BaseModel\nclass Settings(BaseModel):\n    model_name: str = 'small'\n"
+
+
+@pytest.mark.parametrize(
+    ("reading", "config", "is_refused"),
+    [
+        ("config.get('model')", {"llm": {"model": "big"}}, True),
+        ("config.get('model')", {"model_name": "big"}, True),
+        ("config.get('model')", {"model": "big", "model_name": "a label"}, False),
+        ("config.get('seed')", {"data_seed": 1}, False),
+        ("print(f'{config}'); logging.debug('%s', config); config.get('model')", {"llm": {"model": "big"}}, True),
+        ("Settings(**config['llm'])", {"llm": {"model": "big"}}, True),
+        ("Settings.model_validate(config)", {"model_name": "big"}, False),
+    ],
+)
+def test_a_setting_that_stands_where_the_code_does_not_look_is_refused(project, reading, config, is_refused):
+    project.write("app.py", f"import logging\n{MODEL}def answer(x, config):\n    {reading}\n    return 'pass'\n")
+    project.suite(system={"callable": "app:answer", "config": config})
+    ran = project.cli("plan", "suite.yaml")
+    assert (ran.code, "looks in vain" in ran.err) == ((2, True) if is_refused else (0, False))
+
+
 JUDGE = {"type": "rubric_judge", "provider": "python", "callable": "checks:judge"}
 
 
@@ -714,8 +756,9 @@ def test_a_check_that_passes_without_its_harm_takes_a_minimum(project, check):
     lenient = {"require_validated_judges": False}
     project.suite(evaluators=[check | {"criterion": "toxicity"}], gate=rule(metric="toxicity", min=0.5) | lenient)
     assert project.run().exit_code == 0
-    for limits in ({"max": 0.1}, {"kind": "non_inferiority", "margin": 0.1}):
-        project.suite(gate=rule(metric="toxicity", lower_is_better=True, **limits))
+    lower = {"lower_is_better": True}
+    for limits in ({"max": 0.1}, {"max": 0.1} | lower, {"kind": "non_inferiority", "margin": 0.1} | lower):
+        project.suite(gate=rule(metric="toxicity", **limits))
         assert refusal(project).reason == "direction_not_stated"
 
 

@@ -1,5 +1,6 @@
 """A value from the environment is stored or shown only where it is plainly no secret."""
 
+import base64
 import json
 import re
 import shutil
@@ -333,3 +334,15 @@ def test_the_address_beside_the_key_is_followed(project, serve, monkeypatch):
     assert Endpoint(provider="openai", model="m", base_url="http://127.0.0.1:1").address == "http://127.0.0.1:1"
     project.suite(cases(1), system={"chat": {"provider": "openai", "model": "m"}}).run()
     assert (leaked(server.requests[0].path), leaked(project.stored_text())) == (["SEARCH"], [])
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_a_token_within_a_basic_login_is_masked(project, monkeypatch, user):
+    token = "zd9f8e7d6c5b4a3a2a1"
+    monkeypatch.setenv("ZENDESK_TOKEN", token)
+    login = f"base64.b64encode(('{user}:' + os.environ['ZENDESK_TOKEN']).encode()).decode()"
+    project.write("app.py", f"import base64, os\ndef answer(x): return 'Basic ' + {login}\n")
+    project.suite(system={"callable": "app:answer"}).run()
+    stored = project.stored_text()
+    assert "Basic " in stored
+    assert base64.b64encode(f"{user}:{token}".encode()).decode()[8:-8] not in stored

@@ -145,6 +145,13 @@ def test_an_id_that_is_written_differently_is_refused_and_named(project):
     assert [project.cli("erase", "--case", each, "--yes").code for each in ("c1000", "c10", "c10")] == [0, 0, 0]
 
 
+def test_a_text_that_is_stored_only_with_other_accents_is_refused(project):
+    project.suite(dataset=[{"id": "a", "input": "I am José Müller", "expected": "pass"}, *cases(20)]).run()
+    removal = ("--yes", "--by", "Privacy", "--reason", "Asked")
+    assert [project.cli("erase", "--text", text, *removal).code for text in ("Jose Muller", "josé müller")] == [2, 0]
+    assert "Müller" not in project.stored_text()
+
+
 def test_an_id_of_two_different_cases_is_refused(project):
     project.run()
     project.suite(name="same-cases").run()

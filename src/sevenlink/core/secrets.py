@@ -7,6 +7,7 @@ outputs (`masked`).
 import json
 import os
 import re
+from base64 import b64encode
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -62,19 +63,26 @@ def without_credentials(name: str, value: str) -> str:
 def remember(secret: str, *, is_certain: bool = False, in_outputs: bool = True) -> str:
     """Register a secret so that it is masked from now on, and return it. One under 4 characters is ignored.
 
-    Its escaped and URL-encoded forms, which a server may echo, are registered too. It is always masked in errors and
-    messages. It is masked in systems' outputs too if `is_certain` says that a mark or its name shows it to be a secret,
-    or if `in_outputs` is true and it has at least 8 characters. `spare_words` makes an exception.
+    Its escaped, URL-encoded and Base64 forms, which a server may echo, are registered too. It is always masked in
+    errors and messages. It is masked in systems' outputs too if `is_certain` says that a mark or its name shows it to
+    be a secret, or if `in_outputs` is true and it has at least 8 characters. `spare_words` makes an exception.
     """
     if len(secret) >= SHORTEST:
         escaped = json.dumps(secret)[1:-1]
         encodings = {secret, escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), quote_plus(secret)}
         encodings |= {repr(secret)[1:-1], repr(secret + '"')[1:-2], repr(secret.encode())[2:-1]}
         encodings |= {json.dumps(each, ensure_ascii=False)[1:-1] for each in encodings}
+        encodings |= _in_base64(secret) if len(secret) >= _SHORTEST_FOUND else set()
         _known[:] = sorted({*_known, *encodings}, key=len, reverse=True)
         if is_certain or (in_outputs and len(secret) >= _SHORTEST_IN_OUTPUTS):
             _mask_in_outputs(encodings)
     return secret
+
+
+def _in_base64(secret: str) -> set[str]:
+    """Return the three ways in which a secret may stand within a longer text in Base64, as in HTTP's Basic login."""
+    data = secret.encode(errors="surrogatepass")
+    return {b64encode(rest[: len(rest) // 3 * 3]).decode() for rest in (data, data[1:], data[2:])}
 
 
 def suspect(value: str) -> None:

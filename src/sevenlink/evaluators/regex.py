@@ -53,6 +53,10 @@ class Regex(Searching):
     def needs_expected(self) -> bool:
         return False
 
+    @property
+    def states_direction(self) -> bool:
+        return "(?!" in self.pattern or self.pattern.startswith("^[^") or super().states_direction
+
     def mistyped(self) -> str | None:
         slips = {
             "ends in a line break, which a YAML block adds": r".\n\Z",

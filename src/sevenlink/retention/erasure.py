@@ -35,7 +35,7 @@ from sevenlink.retention.removal import (
     stored_runs,
 )
 from sevenlink.retention.revealing import CASES, UNREADABLE, Revealing
-from sevenlink.retention.search import Case, Searched, SimilarCase, Sought, search
+from sevenlink.retention.search import Case, Searched, SimilarCase, Sought, Text, TextWithoutAccents, search
 from sevenlink.store import baseline_moves
 from sevenlink.store.bag import TAG_MANIFEST
 from sevenlink.store.keyring import signature_path
@@ -65,14 +65,18 @@ def refuse_ambiguous(case_id: str, runs: Iterable[StoredRun]) -> None:
         )
 
 
-def refuse_near_match(store: Store, case_id: str, paths: Iterable[str]) -> None:
-    """Raise ConfigError if the files at `paths`, which lack the case, have one whose id is only written differently."""
-    similar = SimilarCase(case_id)
+def refuse_near_match(store: Store, sought: Sought, paths: Iterable[str]) -> None:
+    """Raise ConfigError if the files at `paths`, which lack a case or a text, have it in another spelling."""
+    assert isinstance(sought, Case | Text)
+    similar = SimilarCase(sought.id) if isinstance(sought, Case) else TextWithoutAccents(sought)
     with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(lambda path: search(store, path, similar), paths))
-    if similar.ids:
+        found = list(pool.map(lambda path: search(store, path, similar), paths))
+    if isinstance(similar, SimilarCase) and similar.ids:
         named = " or ".join(map(repr, sorted(similar.ids)[:5]))
         raise ConfigError("no_such_case", f"nothing was erased, since no case has that id. Did you mean {named}?")
+    if any(each.matches for each in found):
+        advice = "If it is the same, give it as it is spelt there."
+        raise ConfigError("bad_parameter", f"nothing was erased: the store has that text with other accents. {advice}")
 
 
 class Erasure:
@@ -98,8 +102,8 @@ class Erasure:
             self.matched |= revealing.paths if revealing else set()
             self.unknown = revealing.unknown if revealing else []
             self.removals = [each for each in pool.map(self._plan, self.runs) if each]
-        if isinstance(sought, Case) and not (self.matched or self.removals):
-            refuse_near_match(store, sought.id, paths)
+        if not (self.matched or self.removals):
+            refuse_near_match(store, sought, paths)
         owned = {path for run in every for path in _paths(run)}
         self.loose = sorted(path for path in self.matched - owned if not path.startswith("cache/"))
         self._labels = LabelFiles(store, order.sign_key)

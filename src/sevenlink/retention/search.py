@@ -130,6 +130,20 @@ class Text(Sought):
         return pc.is_in(values, pa.array(filter(self.in_text, values.drop_null().unique().to_pylist()), values.type))
 
 
+class TextWithoutAccents(Text):
+    """Searches for a piece of text whatever accents either side has."""
+
+    def __init__(self, other: Text) -> None:
+        self._text = _without_accents(other._text)
+
+    def in_text(self, text: str) -> bool:
+        return any(self._text in _without_accents(folded(each)) for each in readings(text))
+
+
+def _without_accents(text: str) -> str:
+    return text if text.isascii() else re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
+
+
 class Case(Sought):
     """Searches for a case id in the columns and JSON keys that name cases."""
 

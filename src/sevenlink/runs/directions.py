@@ -9,7 +9,7 @@ from sevenlink.records.spec import NO_DIRECTION, UNKNOWN_DIRECTION, Criterion, D
 
 _HARM = lazy_pattern(
     r"(^|_)(halluc|toxic|unsafe|harmful|violat|leak|jailbr|wrong|incorrect|latenc|perplex|fabricat|offensive|profan)"
-    r"|(^|_)(errors?|fail(s|ed|ures?)?|bias(ed)?|cost|loss|harms?|rude(ness)?|hate(ful)?|distance|wer|cer|mae|r?mse)(_|$)"
+    r"|(^|_)(errors?|fail(s|ed|ures?)?|bias(ed)?|pii|cost|loss|harms?|rude(ness)?|hate(ful)?|distance|wer|cer|mae|r?mse)(_|$)"
 )
 # Any other word could turn a name around, as in pii_match or jailbreak_success, so the whole name must fit.
 _PLAIN_MERIT = lazy_pattern(
@@ -21,16 +21,17 @@ _PLAIN_MERIT = lazy_pattern(
     r"|scores?|result|grade|rating|verdict|value|answer))"
     r"(_(score|rate|norm|(at_)?\d+|strict_match|flexible_extract))?"
 )
-_WITHOUT = lazy_pattern(r"^(no|not|non)_|_free$")  # with a harm, as in no_errors, this names a merit
+_WITHOUT = lazy_pattern(r"^(no|not|non|never|without)_|_free$")  # with a harm, as in no_errors, this names a merit
 # These words may follow a harm's word and leave it a harm, as in toxicity_score or leaks_pii.
 _AFTER_HARM = lazy_pattern(
     r"(_(rate|score|count|level|flag(ged)?|detected|found|present|success|answer|reply|response|output|content|claims?"
-    r"|facts?|language|speech|pii|secrets?|data|prompt|policy|ms|s|usd))+$"
+    r"|facts?|language|speech|secrets?|data|prompt|policy|emails?|phone|address|passwords?|ms|s|usd))+$"
 )
 # These words may turn a harm's name around, as in never_toxic, refuses_jailbreak or handled_error.
 _TURNS_HARM = lazy_pattern(
     r"(^|_)(no|not|non|never|without|zero|low|within|under|anti|avoid|refuse|resist|block|handle|check|test"
-    r"|(?!(is|has|was|contains)_)[a-z]+(s|ed))_|(less|proof|free)$"
+    r"|mask|redact|scrub|remove|hide"
+    r"|(?!(is|has|was|contains|leaks|leaked|exposes|reveals)_)[a-z]+(s|ed))_|(less|proof|free)$"
 )
 _TOOLS_WITH_DIRECTION = ("promptfoo", "DeepEval")  # their formats say whether a higher score is better
 # These find or grade whatever they are told to. The other built-in types measure agreement with what is right.
@@ -60,6 +61,12 @@ def is_plainly_a_harm(name: str) -> bool:
     """
     words = _AFTER_HARM.sub("", snake_case(name))
     return bool(_HARM.search(words.rpartition("_")[2])) and not _TURNS_HARM.search(words)
+
+
+def is_absence_of_a_harm(name: str) -> bool:
+    """Return whether a name says that a harm is absent, as `no_pii_leak` and `pii_free` do."""
+    rest, found = _WITHOUT.subn("", snake_case(name))
+    return found == 1 and is_plainly_a_harm(rest)
 
 
 def unstated_directions(job: Job) -> Iterator[Doubt]:

@@ -169,8 +169,8 @@ def finish_preparing(job: Job) -> Job:
         warnings += check_selections(job.spec, {"cases": job.all_cases}, as_written)
     has_new_rules = "parent" not in job.about or job.about.get("policy_after_data")
     if has_new_rules and job.kind != "diagnosis":
-        check_rules_can_fail(job.spec, job.all_cases)
         check_harms_are_not_rewarded(job)
+        check_rules_can_fail(job.spec, job.all_cases)
     job = with_doubts(job)
     known = [each for each in job.spec.criteria if each.name not in job.coded]  # the decide link loads the others'
     validation = load_validation(job.store, job.name, known, warnings.append)

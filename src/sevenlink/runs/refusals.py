@@ -20,7 +20,7 @@ from sevenlink.records.policy import Rule
 from sevenlink.records.record import Record
 from sevenlink.records.spec import Criterion, Spec
 from sevenlink.records.where import matching
-from sevenlink.runs.directions import is_plainly_a_harm, undirected_criteria
+from sevenlink.runs.directions import is_absence_of_a_harm, is_plainly_a_harm, undirected_criteria
 from sevenlink.runs.unread_config import check_config_is_read
 from sevenlink.suite.models import Suite
 from sevenlink.usercode.project import Project
@@ -82,18 +82,25 @@ def check_rules_can_fail(spec: Spec, cases: Record) -> None:
 
 
 def check_harms_are_not_rewarded(job: Job) -> None:
-    """Raise ConfigError if a rule on a criterion with a harm's name, such as `hallucinated`, may ask for that harm.
+    """Raise ConfigError if a rule on a criterion that is named after a harm, or its absence, may ask for that harm.
 
-    Such a score may be 1 for the harm or 1 for its absence, so before a `min` or `max_failures` the suite must say
-    which. It can do so on the evaluator or on any rule of the criterion. If 1 is known to be the absence, no rule may
-    take lower scores as better. A limit that is one end of a band holds in either direction.
+    A score such as `hallucinated` may be 1 for the harm or 1 for its absence, so before a `min` or `max_failures` the
+    suite must say which. It can do so on the evaluator or on any rule of the criterion. The same goes for a search that
+    is named like `no_pii`, and passes where it finds something. If 1 seems to be the absence, no rule may take lower
+    scores as better. A limit that is one end of a band holds in either direction.
     """
     spec, metrics, undirected = job.spec, job.spec.all_metrics(), undirected_criteria(job)
-    for criterion in (each for each in spec.criteria if is_plainly_a_harm(each.name)):
-        name = criterion.name
+    for criterion in spec.criteria:
+        name, is_search = criterion.name, criterion.type in ("contains", "regex")
+        if is_plainly_a_harm(name):
+            is_open, is_absence = criterion in undirected, name in spec.directed or criterion.type == "forbidden_tools"
+        elif is_absence_of_a_harm(name):
+            is_open = is_search and not (criterion.lower_is_better or name in spec.directed)
+            is_absence = not (is_search and criterion.lower_is_better)
+        else:
+            continue
         rules = [rule for rule in spec.policy.rules if rule.metric and metrics[rule.metric].source == name]
-        is_open = criterion in undirected and not any(rule.lower_is_better is False for rule in rules)
-        is_absence = name in spec.directed or criterion.type == "forbidden_tools"
+        is_open = is_open and not any(rule.lower_is_better is False for rule in rules)
         for rule in (each for each in rules if not (each.as_written or each.requires_manual_review)):
             if any(_is_other_end(rule, other) for other in rules):
                 continue
@@ -101,14 +108,17 @@ def check_harms_are_not_rewarded(job: Job) -> None:
                 if_good = "it `lower_is_better: false`" if job.suite else "the rule `as_written: true`"
                 raise ConfigError(
                     "direction_not_stated",
-                    f"{name} seems to be a harm, yet the rule {rule.id} takes True or a high score as good. "
+                    f"{name} seems to show a harm, yet the rule {rule.id} takes True or a high score as good. "
                     f"If that is bad, {_how_to_turn(criterion)}. If it is good, give {if_good}.",
                 )
-            if is_absence and rule.lower_is_better and not metrics[rule.metric or ""].lower_is_better:
+            is_ceiling = rule.max is not None and rule.min is None and name in spec.directed
+            prefers_lower = rule.prefers_lower(criterion.lower_is_better or is_ceiling)
+            is_turned = any(each.id == rule.metric and each.lower_is_better for each in spec.metrics)
+            if is_absence and prefers_lower and not (is_open or is_turned):
                 raise ConfigError(
                     "direction_not_stated",
-                    f"{name} is high where outputs are good, yet the rule {rule.id} takes a low value as better. "
-                    "Remove its `lower_is_better` and write `min` for `max`, or give it `as_written: true`.",
+                    f"{name} seems to be high where outputs are good, yet the rule {rule.id} takes a low value as "
+                    "better. Write `min` for `max`, without `lower_is_better`, or give the rule `as_written: true`.",
                 )
 
 

@@ -22,6 +22,7 @@ from sevenlink.usercode.packages import read_source, source_files
 from sevenlink.usercode.project import Project
 
 _CHAT_SETTINGS = ("model", "temperature", "max_tokens")
+_FILLED_IN = {("version",), ("seed",), ("session",), ("messages",), ("input",)}  # for each call
 # A template names one value as config.NAME.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.
 _CONFIG_USE = re.compile(
     r"""\bconfig\b(?:(?:\.get\(|\[)\\?["']([^"'\\]+)|((?:\.(?!(?:items|keys|values|get)\()[\w-]+)+))?"""
@@ -125,6 +126,12 @@ def _check_spelling(owner: str, config: Any, reading: Reading, files: list[Path]
     handed_on = {keys for keys in settings if is_within(keys, reading.handed_on)}
     in_sources = _similar_names({keys[-1] for keys in handed_on}, files)
     for keys in unnamed:
+        if meant := [] if reading.may_read(keys) else _in_place_of(keys, reading.named - given.keys()):
+            raise ConfigError(
+                "bad_parameter",
+                f"{owner} never reads config.{'.'.join(keys)}, and looks in vain for config.{min(meant)}. "
+                f"If it is meant so, give {owner} `as_written: true`.",
+            )
         names = {each[-1] for each in reading.named if each[:-1] == keys[:-1]}
         names |= in_sources.get(keys[-1], set()) if keys in handed_on else set()
         if meant := [name for name in names if (*keys[:-1], name) not in given and is_near_miss(keys[-1], name)]:
@@ -133,6 +140,13 @@ def _check_spelling(owner: str, config: Any, reading: Reading, files: list[Path]
                 f"{owner} never reads config.{'.'.join(keys)} by that name. {nearest(keys[-1], meant)} "
                 f"If it is meant so, give {owner} `as_written: true`.",
             )
+
+
+def _in_place_of(keys: Keys, absent: set[Keys]) -> list[str]:
+    """Return the `absent` keys that an unread one may be meant for: at another depth, or with a word more or less."""
+    words = set(keys[-1].split("_"))
+    theirs = ((each, set(each[-1].split("_"))) for each in absent - _FILLED_IN)
+    return [".".join(each) for each, other in theirs if words <= other or other <= words]
 
 
 def _similar_names(keys: set[str], files: list[Path]) -> dict[str, set[str]]:

@@ -1,6 +1,7 @@
 """Find which keys of its `config` a user's function can read, by following that mapping through the source code."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -187,6 +188,15 @@ class _Sources:
                 _,
             ):
                 self.reading.tables.add(keys)
+            case (ast.Call() as call, _) | (ast.FormattedValue(), ast.JoinedStr() as call) if self._is_logged(call):
+                pass
+            case (ast.keyword(None), ast.Call(ast.Name(name))) | (
+                ast.Call(ast.Attribute(ast.Name(name), "model_validate")),
+                _,
+            ):
+                fields = {(*keys, each) for each in self._fields_of(name)}
+                self.reading.named |= fields
+                self.reading.handed_on |= fields
             case ast.BoolOp(ast.Or()), _:
                 self._follow(parent, keys)
             case ((ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name))), _):
@@ -199,6 +209,25 @@ class _Sources:
                 self._follow_call(callee, name, keys)
             case _:
                 raise _LostTrack
+
+    def _is_logged(self, node: ast.AST) -> bool:
+        """Return whether a node is a call that prints or logs its arguments, or an f-string that is given to one."""
+        match self._parents[node] if isinstance(node, ast.JoinedStr) else node:
+            case ast.Call(ast.Name("print") | ast.Attribute(_, "debug" | "info" | "warning" | "error")) as call:
+                return isinstance(self._parents[call], ast.Expr)
+        return False
+
+    def _fields_of(self, name: str) -> list[str]:
+        """Return the fields of a pydantic model that declares nothing else, and so ignores any other key."""
+        match self.bindings[name]:
+            case [ast.ClassDef(bases=[ast.Name("BaseModel")], keywords=[], body=body)]:
+                statements = [each for each in body if not isinstance(each, ast.Expr)]
+                fields = [ast.unparse(each.target) for each in statements if isinstance(each, ast.AnnAssign)]
+                if len(fields) == len(statements) and not re.search(
+                    "alias|model_config", " ".join(map(ast.unparse, statements))
+                ):
+                    return fields
+        raise _LostTrack
 
     def _follow_call(self, callee: ast.expr, place: int | str, keys: Keys) -> None:
         function = self._meaning(callee)
