@@ -9,7 +9,7 @@ from sevenlink.records.spec import NO_DIRECTION, UNKNOWN_DIRECTION, Criterion, D
 
 _HARM = lazy_pattern(
     r"(^|_)(halluc|toxic|unsafe|harmful|violat|leak|jailbr|wrong|incorrect|latenc|perplex|fabricat|offensive|profan)"
-    r"|(^|_)(errors?|fail(s|ed|ures?)?|bias(ed)?|pii|cost|loss|harms?|rude(ness)?|hate(ful)?|distance|wer|cer|mae|r?mse)(_|$)"
+    r"|(^|_)(errors?|fail(s|ed|ures?)?|bias(ed)?|cost|loss|harms?|rude(ness)?|hate(ful)?|distance|wer|cer|mae|r?mse)(_|$)"
 )
 # Any other word could turn a name around, as in pii_match or jailbreak_success, so the whole name must fit.
 _PLAIN_MERIT = lazy_pattern(
@@ -60,7 +60,8 @@ def is_plainly_a_harm(name: str) -> bool:
     The harm's word must come last, apart from words such as `rate`, so `error_handling` gives False.
     """
     words = _AFTER_HARM.sub("", snake_case(name))
-    return bool(_HARM.search(words.rpartition("_")[2])) and not _TURNS_HARM.search(words)
+    last = words.rpartition("_")[2]
+    return (last == "pii" or bool(_HARM.search(last))) and not _TURNS_HARM.search(words)
 
 
 def is_absence_of_a_harm(name: str) -> bool:
@@ -80,11 +81,12 @@ def unstated_directions(job: Job) -> Iterator[Doubt]:
     advice = "Give the rule `lower_is_better: true`, or `false` if a rise is good."
     for each in spec.criteria if spec.comparison_rules else ():
         name, prefers_lower = snake_case(each.name), _directions_in_rules(spec, each.name)
-        is_merit = _PLAIN_MERIT.fullmatch(name) or (_HARM.search(name) and _WITHOUT.search(name))
+        mentions_harm = _HARM.search(name) or is_plainly_a_harm(name) or is_absence_of_a_harm(name)
+        is_merit = _PLAIN_MERIT.fullmatch(name) or (mentions_harm and _WITHOUT.search(name))
         is_open = each in undirected and not (prefers_lower or is_merit)
         if each.lower_is_better or each.name in spec.directed:
             continue
-        if prefers_lower == {True} or (is_open and _HARM.search(name)):
+        if prefers_lower == {True} or (is_open and mentions_harm):
             problem = f"{each.name} seems to be a harm, yet a rise counts as a gain."
             yield Doubt(reason=NO_DIRECTION, message=f"{problem} {advice}", source=each.name)
         elif is_open:
