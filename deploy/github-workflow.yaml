@@ -28,7 +28,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install -r requirements.txt
+      - run: pip install -r requirements.txt # add `-e .` if your app is a package, as in src/
       - name: Evaluate
         run: >-
           sevenlink run suites/support/suite.yaml --baseline "git:origin/${GITHUB_BASE_REF:-main}"

@@ -248,7 +248,7 @@ class _Scoring:
         called, absent = outcomes.count(reading.CALLED), outcomes.count(reading.ABSENT)
         identical = outcomes.count(reading.IDENTICAL)
         self.is_field_absent = bool(absent and not called and not identical)
-        self.is_whole = batch.whole and not not_run and not self.is_field_absent
+        self.is_whole = batch.whole and not (not_run or self.is_field_absent or batch.fallbacks)
         self.opened, self.footprint, self.tokens, self.cost = batch.opened, batch.final_footprint(), 0, 0.0
         self.calls = batch.made + batch.reused
         self.has_model_calls = batch.has_model_calls

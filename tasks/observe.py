@@ -146,12 +146,17 @@ def observe(settings: ObserveSettings, caller: Caller, *, cases: Record, among: 
             facts["asked"] = sorted({call.asked for call in calls_in(packed) if call.asked and call.party == "system"})
         model_calls = Record.write("model_calls", seen.rows(_names(cases, settings)))
     seen.warn()
+    if fallbacks := sum(batch.fallbacks for batch in batches):
+        caller.state.warn(
+            f"The system gave {count(fallbacks, 'answer')} although a request to its model failed. They are scored "
+            "as they are, and made again in the next run, so retry the job after an outage."
+        )
     if len(stages) > 1:
         for batch in batches:
             caller.state.calls.setdefault(batch.name, Counter()).update(made=batch.made, reused=batch.reused)
     if errors.total() == len(record):
         _stop_on_outage(settings, caller, batches, set(errors))
-    return Observed(record, CallNotes(facts, footprints, is_whole=not errors), transcript, model_calls)
+    return Observed(record, CallNotes(facts, footprints, is_whole=not (errors or fallbacks)), transcript, model_calls)
 
 
 @dataclass

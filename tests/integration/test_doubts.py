@@ -717,6 +717,7 @@ MODEL = "from pydantic import BaseModel\nclass Settings(BaseModel):\n    model_n
         ("config.get('seed')", {"data_seed": 1}, False),
         ("print(f'{config}'); logging.debug('%s', config); config.get('model')", {"llm": {"model": "big"}}, True),
         ("Settings(**config['llm'])", {"llm": {"model": "big"}}, True),
+        ("Settings.model_validate_json(str(config))", {"queues": {"shipping": "a", "orders": "b"}}, False),
         ("Settings.model_validate(config)", {"model_name": "big"}, False),
     ],
 )

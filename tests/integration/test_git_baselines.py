@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -529,6 +530,19 @@ def test_replies_of_a_bad_night_are_not_kept_for_later_commits(project, reposito
     assert project.run().exit_code == 1  # a retry draws nothing new
     repository.commit({"app.py": ASKING.format(prompt=prompt, url=model.url), "README.md": "edited"}, branch)
     assert project.run().exit_code == code
+
+
+@pytest.mark.slow
+def test_an_undecided_night_does_not_keep_main_blocked(project, repository, serve):
+    model = Model(serve)
+    suite = with_system(f'{{callable: "app:answer", replay: ["{model.host}"], max_age: 14d}}')
+    repository.commit({"app.py": ASKING.format(prompt="Answer", url=model.url), "suite.yaml": suite})
+    assert project.run().exit_code == 0
+    healthy, model.say = model.say, lambda asked: "no" if re.search(r"Answer [1-4]\b", asked) else "ok"
+    assert project.run(fresh=True).exit_code == 3
+    model.say = healthy
+    repository.commit({"README.md": "edited"})
+    assert project.run().exit_code == 0
 
 
 @pytest.mark.slow

@@ -540,3 +540,31 @@ def test_a_reply_that_cannot_be_stored_still_reaches_the_code(project, serve):
             return sevenlink.Result("ok", messages=[{"role": "assistant", "content": "ok"}])
         """
     assert column(app(project, server, code, start="").run(), "output") == ['"ok"'] * 4
+
+
+FALLING_BACK = """
+import httpx
+client = httpx.Client(verify=False)
+def answer(text):
+    for _ in range(2):
+        reply = client.post({url!r}, json={{"model": "m", "messages": [{{"role": "user", "content": text}}]}})
+        if reply.is_success:
+            return reply.json()["choices"][0]["message"]["content"]
+    return "Sorry"
+"""
+
+
+def test_a_fallback_answer_is_scored_and_not_reused(project, serve):
+    model, refusals = Model(serve), {"down": 2, "shaky": 1}
+
+    def answer(request):
+        text = request.body["messages"][0]["content"]
+        refusals[text] = refusals.get(text, 0) - 1
+        return (503, {}) if refusals[text] >= 0 else model.answer(request)
+
+    project.write("app.py", FALLING_BACK.format(url=serve(answer).url + "/v1/chat/completions"))
+    rows = [{"id": text, "input": text, "expected": "ok"} for text in ("down", "shaky", "fine")]
+    project.suite(rows, system={"callable": "app:answer", "max_age": "14d"})
+    first, second = project.run(), project.run()
+    assert (round(first.metrics[0].estimate, 2), "gave 1 answer although" in " ".join(first.warnings)) == (0.67, True)
+    assert (second.metrics[0].estimate, second.calls["system"].made, second.warnings) == (1, 1, [])

@@ -49,6 +49,7 @@ class ModelCalls(NamedTuple):
     is_hurried: bool = False  # replies were replayed without waits, which may have changed the answer
     is_cached: bool = False  # the headers of a reply said that it came from a cache
     service_reply_ids: Sequence[str] = ()  # digests of the ids of the model replies that an `http` system passed on
+    lacks_reply: bool = False  # a request failed for good, so the answer may be the code's fallback
 
     def of(self, party: str) -> list[ModelCall]:
         return [call for call in self.calls if call.party == party]

@@ -115,6 +115,7 @@ class CaseCalls:
     unmetered_call: str | None = None  # how the case surely called a model whose reply could not be read
     is_cached = False  # the headers of a reply said that it came from a cache
     service_reply_ids: tuple[str, ...] = ()  # digests of the ids of the model replies that an `http` system passed on
+    _failed_keys = frozenset[bytes]()
     _case, _held_until, _reported = b"", 0.0, 0
     _timing: tuple[str, dict[str, float]] = ("", {})
 
@@ -169,6 +170,7 @@ class CaseCalls:
         """Mark a request as failed and free its key, so that the reply to the client's retry gets that key."""
         self.has_failed_request, seen.ended = True, time.monotonic()
         self._taken.discard(seen.key)
+        self._failed_keys |= {seen.key}
 
     def keep(self, seen: Seen, body: str, headers: str, arrivals: str, said: str | None) -> None:
         replay = self.tap.replay
@@ -276,7 +278,8 @@ class CaseCalls:
         called_tools = any("tool_calls" in message for message in replies)
         is_hurried = self._is_hurried and not is_as_timed
         signs = (self.gave_messages, self.gave_usage, called_tools, is_hurried, self.is_cached, self.service_reply_ids)
-        packed = ModelCalls(calls, tap.gap, *signs).packed()
+        lacks_reply = self.has_failed_request and bool(self._failed_keys - self._taken)
+        packed = ModelCalls(calls, tap.gap, *signs, lacks_reply).packed()
         # The answer is as old as its oldest reply, or reusing it would stretch `max_age`.
         replayed = (each.reply.made_at for each in answered if each.reply and each.call and each.call.is_replayed)
         made_at = min(replayed, default=row.made_at or 0) if tap.party == "system" else row.made_at or 0

@@ -103,6 +103,11 @@ def _is_hurried(row: Row) -> bool:
     return ModelCalls.unpacked(row.model_calls).is_hurried
 
 
+def _may_be_fallback(row: Row) -> bool:
+    """Return whether the code answered although a model request failed. Like an error, such an answer is not reused."""
+    return ModelCalls.unpacked(row.model_calls).lacks_reply
+
+
 class Batch:
     """The calls of one stage, and their results. A job here is the arguments of one call.
 
@@ -130,6 +135,7 @@ class Batch:
         self.footprint: Footprint | None = None  # what its answers depend on; None if only on the stage's settings
         self.errors: Counter[tuple[str, str]] = Counter()
         self.answered = self.reused = self.made = self.retries = 0
+        self.fallbacks = 0  # the answers that were made although a model request failed
         self.oldest: int | None = None  # when the oldest reused answer was made
         self.seen: set[str] = set()  # the segments that have been read
         self.outage, self.pause = False, Pause()
@@ -273,7 +279,8 @@ class Batch:
             if (number := number_of(stored[0])) is None or has(number):
                 continue
             row = Row._make(stored[1:])
-            if row.error is None and (made_at := row.made_at or 0) >= oldest_ms:
+            is_answer = row.error is None and not (row.model_calls and _may_be_fallback(row))
+            if is_answer and (made_at := row.made_at or 0) >= oldest_ms:
                 put(number, row, row.characters())
                 taken.append(stored[0])
                 if self.oldest is None or made_at < self.oldest:
@@ -293,6 +300,7 @@ class Batch:
             self.oldest = row.made_at  # that of a replayed reply
         if row.error is None:
             self.answered += 1
+            self.fallbacks += bool(row.model_calls and _may_be_fallback(row))
         else:  # only the first few distinct errors are kept, which is enough to describe an outage
             self.errors[(row.code or "", row.error) if len(self.errors) < PROBE else ("error", "")] += 1
         return size

@@ -260,7 +260,7 @@ class Reuse:
         if stage.terms.criterion is None and self._replaced_at > max(declared, expired):
             return _REPLACED
         if stage.terms.criterion is None and self._job.options.failed_at > max(declared, expired):
-            return "the stored results failed a comparison, and the model may have recovered"
+            return "the stored results did not pass a comparison, and the model may have recovered"
         if declared > expired:
             return "the stored results are older than a fresh or scheduled run"
         return f"the stored results are older than {age}. {stage.terms.key('max_age')} sets that age"

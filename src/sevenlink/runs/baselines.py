@@ -217,7 +217,7 @@ def _with_commit(job: Job, reference: str) -> Job:
 
 
 def _without_replies_that_failed(job: Job) -> Job:
-    """Return the job, set to ask the model anew if the latest run of its branch failed a comparison.
+    """Return the job, set to ask the model anew if the latest run of its branch did not pass a comparison.
 
     The model may have had a bad hour. Its replies would keep the branch blocked, and flatter any change beside them. A
     retry of the same commit does reuse them, so that it cannot pass by luck.

@@ -137,13 +137,15 @@ def is_aside(store: Store, entry: Entry, record: RunRecord) -> bool:
 
 
 def latest_failure(store: Store, suite: str, variant: str | None, line: Line) -> Summary | None:
-    """Return the latest run in the git history `line` if a comparison failed in it, and otherwise None."""
+    """Return the latest run in the git history `line` if a comparison failed in it or still blocks it, or else None."""
     with suppress(ConfigError):  # a shallow clone may hold the merge base, and no earlier run's commit
-        for _, record in islice(finished_runs(store, suite, variant), _RECENT_RUNS):
+        for entry, record in islice(finished_runs(store, suite, variant), _RECENT_RUNS):
             summary = record["summary"]
             compared = [each["state"] for each in summary["decisions"] if each["kind"] in _COMPARISONS]
             if compared and not record.get("checkout", {}).get("is_of_change") and line.holds(summary):
-                return Summary.model_validate(summary) if State.FAIL in compared else None
+                latest = Summary.model_validate(summary)
+                is_blocked = is_blocked_by_comparison(latest) and not is_signed_off(store, entry, record)
+                return latest if is_blocked or State.FAIL in compared else None
     return None
 
 

@@ -2,8 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,28 @@ from sevenlink.core.values import ABSENT, dumps, lookup
 from sevenlink.errors import ConfigError, nearest
 from sevenlink.evaluators.function import FunctionEvaluator
 from sevenlink.records.where import is_near_miss
+from sevenlink.runs.changed_files import text_of
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import not_declared
 from sevenlink.usercode.calling import arity
 from sevenlink.usercode.code import split_reference
 from sevenlink.usercode.config_keys import Keys, Reading, is_within, keys_read
-from sevenlink.usercode.packages import read_source, source_files
+from sevenlink.usercode.packages import read_source
 from sevenlink.usercode.project import Project
 
 _CHAT_SETTINGS = ("model", "temperature", "max_tokens")
+_MODEL_SETTINGS = (
+    *_CHAT_SETTINGS,
+    *(
+        "models",
+        "max_completion_tokens",
+        "max_output_tokens",
+        "max_new_tokens",
+        "frequency_penalty",
+        "presence_penalty",
+    ),
+    *("reasoning_effort", "response_format", "stop_sequences", "tool_choice", "timeout"),
+)
 _FILLED_IN = {("version",), ("seed",), ("session",), ("messages",), ("input",)}  # for each call
 # A template names one value as config.NAME.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.
 _CONFIG_USE = re.compile(
@@ -117,14 +129,15 @@ def _listed(reading: Reading) -> str:
 def _check_spelling(owner: str, config: Any, reading: Reading, files: list[Path]) -> None:
     """Raise ConfigError if `config` has a key that the code does not name, in place of a nearly equal one that it does.
 
-    Within a mapping that is handed on, a name counts wherever it stands in `files` or in the packages that they import.
+    Within a mapping that is handed on, a name counts wherever it stands in `files`, and so do a model's usual settings.
     A key that is like none of them is accepted, since it may be meant for a service.
     """
     given = dict(_entries(config))
     unnamed = sorted(given.keys() - reading.named)
     settings = (keys for keys in unnamed if not (isinstance(given[keys], dict) or is_within(keys, reading.tables)))
     handed_on = {keys for keys in settings if is_within(keys, reading.handed_on)}
-    in_sources = _similar_names({keys[-1] for keys in handed_on}, files)
+    code = "\n".join(map(text_of, files)) if handed_on else ""
+    in_code = {*_SETTING_NAME.findall(code), *_MODEL_SETTINGS}
     for keys in unnamed:
         if meant := [] if reading.may_read(keys) else _in_place_of(keys, reading.named - given.keys()):
             raise ConfigError(
@@ -133,7 +146,7 @@ def _check_spelling(owner: str, config: Any, reading: Reading, files: list[Path]
                 f"If it is meant so, give {owner} `as_written: true`.",
             )
         names = {each[-1] for each in reading.named if each[:-1] == keys[:-1]}
-        names |= in_sources.get(keys[-1], set()) if keys in handed_on else set()
+        names |= in_code if keys in handed_on and keys[-1] not in in_code else set()
         if meant := [name for name in names if (*keys[:-1], name) not in given and is_near_miss(keys[-1], name)]:
             raise ConfigError(
                 "bad_parameter",
@@ -147,36 +160,6 @@ def _in_place_of(keys: Keys, absent: set[Keys]) -> list[str]:
     words = set(keys[-1].split("_"))
     theirs = ((each, set(each[-1].split("_"))) for each in absent - _FILLED_IN)
     return [".".join(each) for each, other in theirs if words <= other or other <= words]
-
-
-def _similar_names(keys: set[str], files: list[Path]) -> dict[str, set[str]]:
-    """Return, for each key that neither `files` nor their packages mention, their names that begin or end like it."""
-    similar: dict[str, set[str]] = {key: set() for key in keys}
-    for text in _source_texts(files) if keys else ():
-        for key in list(similar):
-            start, end = key[:3].lower(), key[-3:].lower()
-            if key in text and re.search(rf"\b{re.escape(key)}\b", text):
-                del similar[key]
-            elif start in text or end in text:
-                lines = (line for line in text.splitlines() if start in line or end in line)
-                names = set(_SETTING_NAME.findall("\n".join(lines)))
-                similar[key].update(each for each in names if each.startswith(start) or each.endswith(end))
-        if not similar:
-            break
-    return similar
-
-
-def _source_texts(files: list[Path]) -> Iterator[str]:
-    """Yield the text of each of `files`, and then of each file of the installed packages that they import."""
-
-    def texts(paths: Iterable[Path]) -> Iterator[str]:
-        for path in paths:
-            with suppress(OSError):
-                yield path.read_text("utf-8", "replace")
-
-    yield from texts(files)
-    for module in sorted({module for file in files for module in read_source(str(file)).imports}):
-        yield from texts(source_files(module))
 
 
 def _read_by_templates(suite: Suite, stages: Mapping[str, Stage]) -> Reading:

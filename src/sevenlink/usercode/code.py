@@ -44,6 +44,7 @@ _UNSEEN_NAMES = {"now", "utcnow", "today", "localtime", "getmtime", "getctime", 
 _UNSEEN_NAMES |= {"st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns"}
 _UNSEEN_SQL = re.compile(r"(?i)\battach\b|'now'|\bcurrent_(date|time)")
 _BYTECODE = re.compile(r"/__pycache__/([^./]+)\.[^/]*pyc$")
+_INSTALL_IT = ". Install that package, as with `pip install -e .`, or put its folder on PYTHONPATH."
 
 
 class Code:
@@ -76,6 +77,7 @@ class Code:
                 self.module = importlib.import_module(name)
         except (Exception, SystemExit) as error:
             message = f"importing {name} from {first[0]} failed: {describe(error)}"
+            message += _INSTALL_IT * isinstance(error, ModuleNotFoundError)
             raise ConfigError("import_failed", message) from error
         self._entry, self.entry_file = name.partition(".")[0], getattr(self.module, "__file__", None) or ""
         self.watcher.imported.add(self._entry)

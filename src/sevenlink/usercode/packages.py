@@ -66,14 +66,6 @@ def is_installed(module: str) -> bool:
     return PathFinder.find_spec(module, _libraries()) is not None
 
 
-def source_files(module: str) -> list[Path]:
-    """Return the Python files of an installed top-level module, or none if it is not installed."""
-    spec = PathFinder.find_spec(module, _libraries()) if is_installed(module) else None
-    if spec and spec.submodule_search_locations:
-        return [path for top in spec.submodule_search_locations for path in Path(top).rglob("*.py")]
-    return [Path(spec.origin)] if spec and spec.origin and spec.origin.endswith(".py") else []
-
-
 def listing_digest() -> str:
     """Return a digest that changes with Python's version, and when any package is installed, removed or upgraded."""
     names: list[str] = []
