@@ -15,6 +15,7 @@ from sevenlink.records.where import is_near_miss
 from sevenlink.runs.changed_files import text_of
 from sevenlink.suite.models import Suite
 from sevenlink.suite.variants import not_declared
+from sevenlink.systems import FILLED_PER_CALL, FILLED_PER_TURN
 from sevenlink.usercode.calling import arity
 from sevenlink.usercode.code import split_reference
 from sevenlink.usercode.config_keys import Keys, Reading, is_within, keys_read
@@ -34,7 +35,7 @@ _MODEL_SETTINGS = (
     ),
     *("reasoning_effort", "response_format", "stop_sequences", "tool_choice", "timeout"),
 )
-_FILLED_IN = {("version",), ("seed",), ("session",), ("messages",), ("input",)}  # for each call
+_FILLED_IN = {(key,) for key in (*FILLED_PER_CALL, *FILLED_PER_TURN)}
 # A template names one value as config.NAME.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.
 _CONFIG_USE = re.compile(
     r"""\bconfig\b(?:(?:\.get\(|\[)\\?["']([^"'\\]+)|((?:\.(?!(?:items|keys|values|get)\()[\w-]+)+))?"""

@@ -26,6 +26,9 @@ from sevenlink.systems.service import HttpSystem
 from sevenlink.usercode.footprint import BACKEND, SERVICE
 from sevenlink.usercode.project import Project
 
+# Sevenlink adds these keys to `config`, the second kind only in a conversation.
+FILLED_PER_CALL, FILLED_PER_TURN = ("version", "seed"), ("session", "messages", "input")
+
 
 class System(Model):
     """The system under test. Give exactly one of `callable`, `command`, `http`, `recorded`, `chat` and `rag`."""
@@ -105,8 +108,8 @@ class System(Model):
             raise ValueError("a `conversation` goes with a `callable`, `http` or `chat` system")
         if self.conversation and self.chat and (self.chat.prompt or self.chat.prompt_file):
             raise ValueError("in a `conversation`, the user's messages take the place of chat.prompt; use chat.system")
-        per_turn = ("session", "messages", "input") if self.conversation and self.callable else ()
-        if taken := {"version", "seed", *per_turn} & set(self.config):
+        per_turn = FILLED_PER_TURN if self.conversation and self.callable else ()
+        if taken := {*FILLED_PER_CALL, *per_turn} & set(self.config):
             raise ValueError(f"config.{min(taken)} is filled in for each call; give yours another name")
         return self
 
