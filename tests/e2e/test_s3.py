@@ -102,7 +102,8 @@ def test_a_store_that_cannot_be_used_is_exit_2_before_any_call(project, bucket, 
 def test_a_store_that_goes_in_mid_run(project, bucket, serve, comes_back):
     service = slow_system(project, serve, 40, hold_after=10)
     process = project.start(*RUN, env=bucket.env | ({} if comes_back else {"AWS_MAX_ATTEMPTS": "1"}))
-    until(lambda: len(service.requests) > 10 and bucket.fs.find(f"{bucket.url}/cache/calls"), "stored calls")
+    calls = f"{bucket.url}/cache/calls"  # where a footprint is written before the calls themselves
+    until(lambda: len(service.requests) > 10 and ".parquet" in " ".join(bucket.fs.find(calls)), "stored calls")
     bucket.relay.down = True
     service.release.set()
     if comes_back:

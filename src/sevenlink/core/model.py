@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from sevenlink.core.concealing import conceal
-from sevenlink.core.values import seconds
+from sevenlink.core.values import parse_python, seconds
 
 
 def descriptions(model: type[BaseModel]) -> dict[str, str]:
@@ -21,7 +21,7 @@ def descriptions(model: type[BaseModel]) -> dict[str, str]:
     found: dict[str, str] = {}
     for each in reversed(model.__mro__):
         if each.__module__.startswith("sevenlink."):
-            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(each))).body
+            (definition,) = parse_python(textwrap.dedent(inspect.getsource(each))).body
             for pair in pairwise(ast.iter_child_nodes(definition)):
                 match pair:
                     case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):

@@ -1,9 +1,11 @@
 """Converts plain values, such as a case's input or a setting, to and from text, and looks up their parts by path."""
 
+import ast
 import hashlib
 import json
 import os
 import re
+import threading
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -35,6 +37,8 @@ ABSENT: Any = object()
 KEYS_MAY_HOLD_DOTS = ContextVar("keys_may_hold_dots", default=True)  # not so for scores of format 1
 
 # Pass and fail in scores and labels. Most are TRUE and FALSE as spreadsheets in other languages save them.
+_parsing = threading.RLock()
+
 _VERDICT_PAIRS = (
     "pass/fail passed/failed true/false yes/no y/n "
     "wahr/falsch vrai/faux verdadero/falso verdadeiro/falso vero/falso waar/onwaar sant/falskt sand/falsk sann/usann "
@@ -108,6 +112,12 @@ def loads(text: str) -> Any:
         return from_json(text.encode()) if text.isascii() else _decode(text)[0]
     except ValueError:  # jiter refuses a lone surrogate
         return _decode(text)[0]
+
+
+def parse_python(source: str | bytes) -> ast.Module:
+    """Parse Python source in one thread at a time, since Python 3.11 can raise SystemError if two threads overlap."""
+    with _parsing:
+        return ast.parse(source)
 
 
 def is_switched_on(variable: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, TypeGuard
 
-from sevenlink.core.values import texts_within
+from sevenlink.core.values import parse_python, texts_within
 from sevenlink.evaluators.parameters import parameters_of
 from sevenlink.usercode.places import is_own_code
 
@@ -36,9 +36,9 @@ class _Body:
     def __init__(self, function: FunctionType, config: Any, given: dict[str, list[str]]) -> None:
         self._function, self._config, self._given = function, config, given
         try:
-            tree = ast.parse("".join(inspect.findsource(function)[0]))
+            tree = parse_python("".join(inspect.findsource(function)[0]))
         except (OSError, SyntaxError, ValueError):
-            tree = ast.parse("")
+            tree = parse_python("")
         functions = (
             each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
         )

@@ -10,6 +10,7 @@ from pathlib import Path
 from sevenlink.calls.stage import Stage, files_of
 from sevenlink.core import limits
 from sevenlink.core.git import GitError, git_listing
+from sevenlink.core.values import parse_python
 from sevenlink.engine.job import Job
 from sevenlink.runs.old_checkout import OldCheckout
 from sevenlink.runs.tracked_files import JOB_FILE, NO_BEHAVIOUR, own_files, text_at
@@ -54,7 +55,7 @@ def has_same_code(checkout: OldCheckout, name: str) -> bool:
     """Return whether a Python file differs from the earlier commit's only in its comments and layout."""
     with suppress(OSError, SyntaxError, ValueError):
         files = (top / name for top in (checkout.folder, checkout.top))
-        return name.endswith(".py") and len({ast.dump(ast.parse(file.read_bytes())) for file in files}) == 1
+        return name.endswith(".py") and len({ast.dump(parse_python(file.read_bytes())) for file in files}) == 1
     return False
 
 

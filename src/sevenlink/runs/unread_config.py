@@ -23,17 +23,9 @@ from sevenlink.usercode.packages import read_source
 from sevenlink.usercode.project import Project
 
 _CHAT_SETTINGS = ("model", "temperature", "max_tokens")
-_MODEL_SETTINGS = (
-    *_CHAT_SETTINGS,
-    *(
-        "models",
-        "max_completion_tokens",
-        "max_output_tokens",
-        "max_new_tokens",
-        "frequency_penalty",
-        "presence_penalty",
-    ),
-    *("reasoning_effort", "response_format", "stop_sequences", "tool_choice", "timeout"),
+_MODEL_SETTINGS = (  # but not `model`, which is nearly `mode` and `models`
+    *("temperature", "max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens"),
+    *("frequency_penalty", "presence_penalty", "reasoning_effort", "response_format", "stop_sequences", "tool_choice"),
 )
 _FILLED_IN = {(key,) for key in (*FILLED_PER_CALL, *FILLED_PER_TURN)}
 # A template names one value as config.NAME.NAME, config["NAME"] or config.get("NAME"). Any other use may read them all.

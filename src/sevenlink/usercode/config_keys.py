@@ -10,6 +10,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from sevenlink.core.values import parse_python
+
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 Keys = tuple[str, ...]  # those that lead to a value within `config`
@@ -70,7 +72,7 @@ class _Sources:
         self.bindings: dict[str, list[ast.AST]] = defaultdict(list)  # the nodes that give each name a value
         for file in files:
             with suppress(OSError, SyntaxError, ValueError):
-                tree = ast.parse(file.read_bytes())
+                tree = parse_python(file.read_bytes())
                 self._modules[file.parent.name if file.stem == "__init__" else file.stem].append(tree)
                 self._parents |= {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
         for node in self._parents:

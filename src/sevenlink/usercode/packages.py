@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from sevenlink.core.display import clip
-from sevenlink.core.values import digest
+from sevenlink.core.values import digest, parse_python
 from sevenlink.usercode.files import file_digest, is_skipped
 from sevenlink.usercode.places import is_own
 
@@ -170,7 +170,7 @@ def with_dependencies(modules: Iterable[str], known: dict[str, Package], *, with
 def read_source(path: str) -> Source:
     source = Source(set(), set(), set(), set())
     with suppress(OSError, SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(Path(path).read_bytes())):
+        for node in ast.walk(parse_python(Path(path).read_bytes())):
             match node:
                 case ast.Import():
                     source.imports.update(alias.name.partition(".")[0] for alias in node.names)
